@@ -109,22 +109,29 @@ def _scipy_and_igraph(weights: np.ndarray) -> dict[str, np.ndarray]:
     clustering = (roots @ roots * roots).sum(1) / neighbour_pairs
     local = _neighbourhood_sums(roots, np.cbrt(lengths)) / neighbour_pairs
     ends = strength[np.hstack([[rows, columns], [columns, rows]])]
+    largest, path = weights.max(), distances[reachable].mean()
+    efficiency = (1 / distances[reachable]).sum() / (nodes * (nodes - 1))
     return {
         "strength": strength,
         "betweenness": between,
-        "local_efficiency": local,
-        "clustering": clustering,
+        "local_efficiency": local * largest,
+        "local_efficiency_relative": local,
+        "clustering": clustering * largest,
+        "clustering_relative": clustering,
         "participation": participation,
         "global_strength": edges.sum(),
-        "path_length_inverse_weight": distances[reachable].mean(),
-        "global_efficiency": (1 / distances[reachable]).sum() / (nodes * (nodes - 1)),
+        "path_length_inverse_weight": path / largest,
+        "path_length_inverse_weight_relative": path,
+        "global_efficiency": efficiency * largest,
+        "global_efficiency_relative": efficiency,
         "modularity": modules.modularity,
         "mean_betweenness_inverse_weight": between.mean(),
         "assortativity": np.corrcoef(ends)[0, 1],
         "mean_participation": participation.mean(),
-        "mean_clustering_unscaled": clustering.mean() * weights.max(),
+        "mean_clustering_unscaled": clustering.mean() * largest,
         "mean_strength": strength.mean(),
-        "mean_local_efficiency_inverse_weight": local.mean(),
+        "mean_local_efficiency_inverse_weight": local.mean() * largest,
+        "mean_local_efficiency_inverse_weight_relative": local.mean(),
         "density": graph.density(),
         "rich_club": _rich_club(edges, np.minimum(degree[rows], degree[columns]), degree.min()),
         "edge_count_inverse_weight": _hops(before) / reachable.sum(),

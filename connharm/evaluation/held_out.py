@@ -20,12 +20,12 @@ from connharm.evaluation.roster import Roster, first_places, turns
 from connharm.evaluation.scores import Scans, Score
 from connharm.evaluation.statistics import CHANCE, anova
 from connharm.evaluation.study import Study, Version
-from connharm.graph import SHEN_MEASURES
+from connharm.graph import SHEN_MEASURES_UNSCALED
 from connharm.methods import fit_cohort
 from connharm.thresholding import consistent_edges
 
 CHECK = "held-out figures"
-GRAPH_MEASURES = (*SHEN_MEASURES, "density", "mean_clustering_unscaled")
+GRAPH_MEASURES = (*SHEN_MEASURES_UNSCALED, "density", "mean_clustering_unscaled")
 
 
 def check_held_out(study: Study) -> Rows:

@@ -14,7 +14,7 @@ from connharm.evaluation.matching import FEWEST_PAIRS, matches
 from connharm.evaluation.roster import Roster
 from connharm.evaluation.statistics import complete_parts, correlations
 from connharm.evaluation.study import Version
-from connharm.graph import NEWLIN_MEASURES, graph_measures
+from connharm.graph import NEWLIN_MEASURES_RELATIVE, graph_measures
 from connharm.methods.vae import SiteVAE
 
 # Training keeps at least two thirds of each site's people.
@@ -112,7 +112,7 @@ def _measure_block(
     for known in lengths:
         if ((known > 0) & (known < np.inf))[harmonized > 0].all():
             return graph_measures(harmonized, lengths=known, seed=seed, measures=names).per_scan
-    by_weight = [name for name in names if name in NEWLIN_MEASURES]
+    by_weight = [name for name in names if name in NEWLIN_MEASURES_RELATIVE]
     return graph_measures(harmonized, seed=seed, measures=by_weight).per_scan
 
 

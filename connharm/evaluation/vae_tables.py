@@ -9,7 +9,12 @@ import pandas as pd
 from connharm.evaluation.dictionary.terms import SCAN, SITE_PAIR
 from connharm.tables import Table
 
-MEASURE = {"measure": "The network measure, one of the twelve of Newlin et al."}
+MEASURE = {
+    "measure": (
+        "The network measure, one of the twelve of Newlin et al. One that ends in _relative is of "
+        "the scan divided by its largest weight."
+    )
+}
 SOURCE = {
     "method": "vae, or none for the masked, unharmonized data.",
     "source": (

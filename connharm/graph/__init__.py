@@ -7,10 +7,14 @@ from connharm.graph.catalogue import (
     HEMISPHERIC_MEASURES,
     NEWLIN_MEASURES,
     NEWLIN_MEASURES_MM,
+    NEWLIN_MEASURES_RELATIVE,
     NODAL_MEASURES,
+    RELATIVE,
     SHEN_MEASURES,
+    SHEN_MEASURES_UNSCALED,
     TITLES,
     UNREACHABLE_SHARE,
+    counted_once,
 )
 from connharm.graph.hemispheres import hemispheres_of
 
@@ -22,11 +26,15 @@ __all__ = [
     "HEMISPHERIC_MEASURES",
     "NEWLIN_MEASURES",
     "NEWLIN_MEASURES_MM",
+    "NEWLIN_MEASURES_RELATIVE",
     "NODAL_MEASURES",
+    "RELATIVE",
     "SHEN_MEASURES",
+    "SHEN_MEASURES_UNSCALED",
     "TITLES",
     "UNREACHABLE_SHARE",
     "GraphMeasures",
+    "counted_once",
     "graph_measures",
     "hemispheres_of",
 ]

@@ -1,15 +1,37 @@
 """What each graph measure is called and what it means."""
 
+from collections.abc import Iterable
+
 UNREACHABLE_SHARE = "unreachable_share"
-NODAL_MEASURES = ("strength", "betweenness", "local_efficiency", "clustering", "participation")
+# The measures that also come on each scan divided by its largest weight, as in Shen et al.
+RELATIVE = {
+    name: f"{name}_relative"
+    for name in (
+        "local_efficiency",
+        "clustering",
+        "path_length_inverse_weight",
+        "global_efficiency",
+        "mean_local_efficiency_inverse_weight",
+    )
+}
+NODAL_MEASURES = (
+    "strength",
+    "betweenness",
+    "local_efficiency",
+    "clustering",
+    "participation",
+    "local_efficiency_relative",
+    "clustering_relative",
+)
 HEMISPHERIC_MEASURES = ("intra_hemispheric_strength", "inter_hemispheric_strength")
-SHEN_MEASURES = (
+SHEN_MEASURES_UNSCALED = (
     "global_strength",
     *HEMISPHERIC_MEASURES,
     "path_length_inverse_weight",
     "global_efficiency",
     "modularity",
 )
+SHEN_MEASURES = tuple(RELATIVE.get(name, name) for name in SHEN_MEASURES_UNSCALED)
 NEWLIN_MEASURES = (
     "mean_betweenness_inverse_weight",
     "modularity",
@@ -24,6 +46,7 @@ NEWLIN_MEASURES = (
     "path_length_inverse_weight",
     "edge_count_inverse_weight",
 )
+NEWLIN_MEASURES_RELATIVE = tuple(RELATIVE.get(name, name) for name in NEWLIN_MEASURES)
 # What five of Newlin's measures become where there is a length matrix.
 IN_MILLIMETRES = {
     "mean_betweenness_inverse_weight": "mean_betweenness_mm",
@@ -34,7 +57,11 @@ IN_MILLIMETRES = {
 }
 NEWLIN_MEASURES_MM = tuple(IN_MILLIMETRES.get(name, name) for name in NEWLIN_MEASURES)
 
-_BY_WEIGHT = " An edge's length is the scan's largest weight divided by the edge's weight."
+_BY_WEIGHT = " An edge's length is the inverse of its weight."
+_DIVIDED = (
+    " The scan is first divided by its largest weight, as in Shen et al., so a change in that one"
+    " edge moves the whole measure."
+)
 _BY_MM = " An edge's length is its mean streamline length in millimetres."
 _BETWEENNESS = "Share of the shortest paths between other nodes that pass through the node"
 _LOCAL = "Efficiency of the paths among the node's neighbours, without the node (Wang et al.)"
@@ -48,7 +75,7 @@ _TEXTS = {
     "strength": ("Strength", "Sum of the node's weights."),
     "betweenness": ("Betweenness", f"{_BETWEENNESS}.{_BY_WEIGHT}"),
     "local_efficiency": ("Local efficiency", f"{_LOCAL}.{_BY_WEIGHT}"),
-    "clustering": ("Clustering", f"{_CLUSTERING}, as a share of the scan's largest weight."),
+    "clustering": ("Clustering", f"{_CLUSTERING}, in the units of the weights."),
     "participation": ("Participation", f"{_PARTICIPATION}."),
     "global_strength": ("Global strength", "Sum of the weights, each edge counted once."),
     "intra_hemispheric_strength": (
@@ -99,6 +126,21 @@ _TEXTS = {
     "path_length_mm": ("Path length (mm)", _PATH + _BY_MM),
     "edge_count_mm": ("Edges per path (mm paths)", _EDGES + _BY_MM),
     UNREACHABLE_SHARE: ("Unreachable pairs", "Share of the pairs of nodes that no path joins."),
+    "local_efficiency_relative": ("Relative local efficiency", f"{_LOCAL}.{_BY_WEIGHT}{_DIVIDED}"),
+    "clustering_relative": ("Relative clustering", f"{_CLUSTERING}.{_DIVIDED}"),
+    "path_length_inverse_weight_relative": ("Relative path length", _PATH + _BY_WEIGHT + _DIVIDED),
+    "global_efficiency_relative": ("Relative global efficiency", _GLOBAL + _BY_WEIGHT + _DIVIDED),
+    "mean_local_efficiency_inverse_weight_relative": (
+        "Relative mean local efficiency",
+        f"{_LOCAL}, averaged over nodes.{_BY_WEIGHT}{_DIVIDED}",
+    ),
 }
 TITLES = {name: title for name, (title, _) in _TEXTS.items()}
 DESCRIPTIONS = {name: description for name, (_, description) in _TEXTS.items()}
+
+
+def counted_once(names: Iterable[str]) -> list[str]:
+    """These measures, less each relative one whose version on the weights themselves is there."""
+    names = list(dict.fromkeys(names))
+    twins = {RELATIVE[name] for name in names if name in RELATIVE}
+    return [name for name in names if name not in twins]

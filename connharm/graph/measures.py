@@ -49,7 +49,8 @@ def graph_measures(
 ) -> GraphMeasures:
     """Compute the graph measures of Shen et al. and Newlin et al., as bctpy defines them.
 
-    A scan's result depends on that scan and the seed alone.
+    A scan's result depends on that scan and the seed alone. The weights are used as they are, but
+    for the ``*_relative`` measures, which divide each scan by its largest weight.
 
     Parameters
     ----------

@@ -116,7 +116,8 @@ class Networks:
         return np.where(largest > 0, largest, 1)
 
     @_once
-    def by_weight(self) -> Paths:
+    def relative(self) -> Paths:
+        """Paths on each scan over its largest weight. The scan's own differ by that factor."""
         # Scaled first and then inverted, since the rounding decides which paths tie.
         # The absolute value keeps a weight of -0.0 from becoming a length of minus infinity.
         return Paths(1 / np.abs(self.edges / self.largest[:, None]))
@@ -127,8 +128,8 @@ class Networks:
         return Paths(np.where(self.edges > 0, self.millimetres, np.inf))
 
     @_once
-    def clustering(self) -> np.ndarray:
-        return connections.clustering(1 / self.by_weight.root_lengths, self.degrees)
+    def relative_clustering(self) -> np.ndarray:
+        return connections.clustering(1 / self.relative.root_lengths, self.degrees)
 
     @_once
     def partition(self) -> Partition:
@@ -142,29 +143,36 @@ class Networks:
 
 RECIPES: dict[str, Callable[[Networks], np.ndarray]] = {
     "strength": lambda n: n.strengths,
-    "betweenness": lambda n: n.by_weight.betweenness(),
-    "local_efficiency": lambda n: n.by_weight.local_efficiency,
-    "clustering": lambda n: n.clustering,
+    "betweenness": lambda n: n.relative.betweenness(),
+    "local_efficiency": lambda n: n.relative.local_efficiency * n.largest[:, None],
+    "clustering": lambda n: n.relative_clustering * n.largest[:, None],
     "participation": lambda n: n.partition.participation,
     "global_strength": lambda n: n.edges.sum(1),
     "intra_hemispheric_strength": lambda n: n.strength_between(1),
     "inter_hemispheric_strength": lambda n: n.strength_between(-1),
-    "path_length_inverse_weight": lambda n: n.by_weight.path_length(),
-    "global_efficiency": lambda n: n.by_weight.global_efficiency(),
+    "path_length_inverse_weight": lambda n: n.relative.path_length() / n.largest,
+    "global_efficiency": lambda n: n.relative.global_efficiency() * n.largest,
     "modularity": lambda n: n.partition.modularity,
-    "mean_betweenness_inverse_weight": lambda n: n.by_weight.betweenness().mean(1),
+    "mean_betweenness_inverse_weight": lambda n: n.relative.betweenness().mean(1),
     "assortativity": lambda n: connections.assortativity(n.present, n.strengths, n.degrees),
     "mean_participation": lambda n: n.partition.participation.mean(1),
-    "mean_clustering_unscaled": lambda n: n.clustering.mean(1) * n.largest,
+    "mean_clustering_unscaled": lambda n: n.relative_clustering.mean(1) * n.largest,
     "mean_strength": lambda n: n.strengths.mean(1),
-    "mean_local_efficiency_inverse_weight": lambda n: n.by_weight.local_efficiency.mean(1),
+    "mean_local_efficiency_inverse_weight": lambda n: (
+        n.relative.local_efficiency.mean(1) * n.largest
+    ),
     "density": lambda n: (n.edges > 0).mean(1),
     "rich_club": lambda n: connections.rich_club(n.edges, n.degrees),
-    "edge_count_inverse_weight": lambda n: n.by_weight.edge_count(),
+    "edge_count_inverse_weight": lambda n: n.relative.edge_count(),
     "mean_betweenness_mm": lambda n: n.by_mm.betweenness().mean(1),
     "mean_local_efficiency_mm": lambda n: n.by_mm.local_efficiency.mean(1),
     "global_efficiency_mm": lambda n: n.by_mm.global_efficiency(),
     "path_length_mm": lambda n: n.by_mm.path_length(),
     "edge_count_mm": lambda n: n.by_mm.edge_count(),
-    "unreachable_share": lambda n: (n.by_weight.pair_distances == np.inf).mean(1),
+    "unreachable_share": lambda n: (n.relative.pair_distances == np.inf).mean(1),
+    "local_efficiency_relative": lambda n: n.relative.local_efficiency,
+    "clustering_relative": lambda n: n.relative_clustering,
+    "path_length_inverse_weight_relative": lambda n: n.relative.path_length(),
+    "global_efficiency_relative": lambda n: n.relative.global_efficiency(),
+    "mean_local_efficiency_inverse_weight_relative": lambda n: n.relative.local_efficiency.mean(1),
 }

@@ -11,7 +11,7 @@ import pandas as pd
 from connharm.analyses.brain_age import brain_age
 from connharm.analyses.clinical import clinical
 from connharm.analyses.contrast import contrast
-from connharm.graph import SHEN_MEASURES, graph_measures
+from connharm.graph import SHEN_MEASURES_UNSCALED, graph_measures
 from connharm.methods import fit_cohort, method_class
 from connharm.simulate import simulate_cohort
 
@@ -25,7 +25,7 @@ def fitted(cohort, methods, **settings):
     return {m: fit_cohort(method_class(m)(**settings), cohort, CONSISTENCY) for m in methods}
 
 
-def measured(cohort, models, names=SHEN_MEASURES):
+def measured(cohort, models, names=SHEN_MEASURES_UNSCALED):
     edges = {"none": cohort.edges * next(iter(models.values())).mask_}
     edges |= {
         m: model.transform(cohort.edges, covariates=cohort.scans) for m, model in models.items()
@@ -53,7 +53,7 @@ def brain_age_at_other_sites(methods, repeats, **settings):
     return rows.groupby(["protocol", "method"], sort=False)[columns].mean()
 
 
-def rejection_rates(methods, repeats, names=SHEN_MEASURES, **settings):
+def rejection_rates(methods, repeats, names=SHEN_MEASURES_UNSCALED, **settings):
     """The share of simulations with p < 0.05, by term, method and adjustment, for each measure.
 
     It includes what connharm never reports: harmonized data tested without site.

@@ -7,17 +7,19 @@ import pandas as pd
 import pytest
 from scipy.stats import mannwhitneyu
 
+from connharm import load_model
 from connharm.errors import DataError
 from connharm.evaluation import vae
 from connharm.evaluation.budget import Budget
 from connharm.evaluation.vae import evaluate_vae
 from connharm.evaluation.vae_matched import matched_split, roster_of
 from connharm.evaluation.vae_tables import TABLES
-from connharm.graph import graph_measures
+from connharm.graph import RELATIVE, graph_measures
 from connharm.methods import fit_cohort
 from connharm.methods.vae import SiteVAE
 from connharm.parallel import using
 from connharm.simulate import simulate_cohort
+from tests.cohorts import ROOT
 from tests.evaluation.vae_experiments import simulated_d
 
 pytest.importorskip("torch")
@@ -54,6 +56,28 @@ def test_predictions_stand_beside_the_measures_of_the_harmonized_matrices(cohort
     np.testing.assert_allclose(wide["recomputed"][names], expected)
     predicted = model.predict_heads(cohort.edges, covariates=cohort.scans)
     np.testing.assert_allclose(wide["predicted"][names], predicted[names])
+
+
+def test_without_lengths_the_heads_are_compared_with_the_relative_measures(cohort):
+    cohort = replace(cohort, lengths=None)
+    model = fit_cohort(SiteVAE(epochs=5, device="cpu"), cohort, 0.6)
+    means = tables_of(cohort, model, bootstraps=0)["vaescans"].groupby("measure")
+    means = means[["predicted", "recomputed"]].mean()
+    assert not set(means.index) & set(RELATIVE)
+    relative = means[means.index.str.endswith("_relative")]
+    assert len(relative) == 3
+    np.testing.assert_allclose(relative.predicted, relative.recomputed, rtol=0.5)
+
+
+def test_a_model_file_of_format_1_names_what_its_heads_learnt():
+    folder = ROOT / "tests" / "data" / "models" / "1"
+    model, scans = load_model(folder / "vae.npz"), pd.read_csv(folder / "scans.tsv", sep="\t")
+    weights = dict(np.load(folder / "weights.npz"))
+    predicted = model.predict_heads(weights["input"], covariates=scans)
+    names = [name for name in model.measures_ if "efficiency" in name or "path_length" in name]
+    assert len(names) == 3
+    recomputed = graph_measures(weights["vae"], measures=names).per_scan
+    np.testing.assert_allclose(predicted[names].mean(), recomputed.mean(), rtol=0.5)
 
 
 def test_bootstraps_train_on_most_of_the_unmatched_people_only(cohort, model, monkeypatch):

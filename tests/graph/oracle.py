@@ -22,8 +22,22 @@ def path_measures(lengths, weights):
     )
 
 
+def bctpy_unscaled(weights):
+    """The measures that also have a relative version, on the weights as they are."""
+    with warnings.catch_warnings(action="ignore"):
+        distances = bct.distance_wei(bct.invert(weights))[0]
+        local = bct.efficiency_wei(weights, local=True)
+        return {
+            "local_efficiency": local,
+            "clustering": bct.clustering_coef_wu(weights),
+            "path_length_inverse_weight": bct.charpath(distances, include_infinite=False)[0],
+            "global_efficiency": bct.efficiency_wei(weights),
+            "mean_local_efficiency_inverse_weight": local.mean(),
+        }
+
+
 def bctpy_measures(weights, millimetres=None, modules=None):
-    """The measures that need no hemispheres. Without ``modules``, bctpy searches for its own."""
+    """The others that need no hemispheres. Without ``modules``, bctpy searches for its own."""
     with warnings.catch_warnings(action="ignore"):
         scaled = weights / weights.max()
         between, local, efficiency, path, hops, unreachable = path_measures(
@@ -38,19 +52,19 @@ def bctpy_measures(weights, millimetres=None, modules=None):
         found = {
             "strength": strength,
             "betweenness": between,
-            "local_efficiency": local,
-            "clustering": clustering,
+            "local_efficiency_relative": local,
+            "clustering_relative": clustering,
             "participation": participation,
             "global_strength": strength.sum() / 2,
-            "path_length_inverse_weight": path,
-            "global_efficiency": efficiency,
+            "path_length_inverse_weight_relative": path,
+            "global_efficiency_relative": efficiency,
             "modularity": modularity,
             "mean_betweenness_inverse_weight": between.mean(),
             "assortativity": bct.assortativity_wei(weights),
             "mean_participation": participation.mean(),
             "mean_clustering_unscaled": bct.clustering_coef_wu(weights).mean(),
             "mean_strength": strength.mean(),
-            "mean_local_efficiency_inverse_weight": local.mean(),
+            "mean_local_efficiency_inverse_weight_relative": local.mean(),
             "density": bct.density_und(weights)[0],
             "rich_club": np.nanmean(bct.rich_club_wu(weights)),
             "edge_count_inverse_weight": hops,

@@ -7,7 +7,7 @@ import pytest
 from connharm.cohort import to_matrices
 from connharm.graph import DESCRIPTIONS, HEMISPHERIC_MEASURES, graph_measures
 from connharm.graph.modules import louvain
-from tests.graph.oracle import bctpy_measures
+from tests.graph.oracle import bctpy_measures, bctpy_unscaled
 
 WEIGHTS = {
     "continuous": lambda rng, size: rng.lognormal(0, 2, size),
@@ -30,7 +30,11 @@ def assert_matches(weights, millimetres=None):
     result = graph_measures(weights[None], lengths=lengths)
     found = {**result.per_scan.iloc[0], **{name: row[0] for name, row in result.per_node.items()}}
     expected = bctpy_measures(weights, millimetres, louvain(weights[None], 0).modules[0])
-    assert found.keys() == expected.keys()
+    unscaled = bctpy_unscaled(weights)
+    assert found.keys() == expected.keys() | unscaled.keys()
+    for name, value in unscaled.items():
+        # These have the weights' units, in which any absolute tolerance could hide everything.
+        np.testing.assert_allclose(found[name], value, rtol=1e-9, err_msg=name)
     for name, value in expected.items():
         np.testing.assert_allclose(found[name], value, rtol=1e-9, atol=1e-13, err_msg=name)
     return found
@@ -52,6 +56,13 @@ def test_two_components_and_an_empty_region(kind):
     found = assert_matches(weights * (component[:, None] == component), millimetres)
     assert found["unreachable_share"] == pytest.approx(1 - (11 * 10 + 8 * 7) / (20 * 19))
     assert all(np.isfinite(value).all() for value in found.values())
+
+
+@pytest.mark.parametrize("kind", WEIGHTS)
+@pytest.mark.parametrize("unit", [1e-9, 1e9])
+def test_tiny_and_huge_weights(kind, unit):
+    weights, _ = random_scan(np.random.default_rng(4), kind, 17, 0.5)
+    assert_matches(weights * unit)
 
 
 def test_a_grid_whose_paths_all_tie():

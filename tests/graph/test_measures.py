@@ -1,5 +1,7 @@
 """What `graph_measures` takes, returns and refuses."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -36,8 +38,12 @@ def assert_same(one, other):
 
 def test_the_exported_names_are_what_comes_back(edges, lengths):
     result = graph_measures(edges, lengths=lengths, hemispheres=SIDES)
-    lists = graph.SHEN_MEASURES, graph.NEWLIN_MEASURES, graph.NEWLIN_MEASURES_MM
-    assert [len(set(names)) for names in lists] == [6, 12, 12]
+    lists = (
+        *(graph.SHEN_MEASURES, graph.SHEN_MEASURES_UNSCALED),
+        *(graph.NEWLIN_MEASURES, graph.NEWLIN_MEASURES_RELATIVE, graph.NEWLIN_MEASURES_MM),
+    )
+    assert [len(set(names)) for names in lists] == [6, 6, 12, 12, 12]
+    assert "global_efficiency_relative" in graph.SHEN_MEASURES
     assert set(result.per_scan) == {graph.UNREACHABLE_SHARE}.union(*lists)
     assert tuple(result.per_node) == graph.NODAL_MEASURES
     assert all(values.shape == (9, NODES) for values in result.per_node.values())
@@ -124,12 +130,21 @@ def test_global_measures_skip_the_costly_steps(edges, monkeypatch):
 
 
 @pytest.mark.parametrize("unit", [1e-9, 1e9])
-def test_units_scale_the_strengths_and_change_nothing_else(edges, unit):
+def test_units_scale_the_measures_that_have_them_and_change_nothing_else(edges, unit):
     edges = edges * np.random.default_rng(2).uniform(1, 2, edges.shape)
     scaled = flat(graph_measures(edges * unit, hemispheres=SIDES))
     for name, values in flat(graph_measures(edges, hemispheres=SIDES)).items():
-        factor = unit if name.endswith(("strength", "unscaled")) else 1
+        factor = unit if name.endswith(("strength", "unscaled")) or name in graph.RELATIVE else 1
+        factor = 1 / unit if name == "path_length_inverse_weight" else factor
         np.testing.assert_allclose(scaled[name] / factor, values, 1e-10, 1e-14, err_msg=name)
+
+
+def test_both_versions_share_one_search_for_paths(edges, monkeypatch):
+    searches = Mock(wraps=networks.shortest_distances), Mock(wraps=networks.local_efficiency)
+    monkeypatch.setattr(networks, "shortest_distances", searches[0])
+    monkeypatch.setattr(networks, "local_efficiency", searches[1])
+    graph_measures(edges)
+    assert [search.call_count for search in searches] == [1, 1]
 
 
 def test_edges_too_weak_to_add_to_a_path_keep_everything_finite(edges):
@@ -147,7 +162,7 @@ def test_what_a_scan_does_not_define_is_nan(nodes):
     empty, uniform = (set(row.index[row.isna()]) for _, row in result.per_scan.iterrows())
     assert uniform == {"assortativity", "rich_club"}
     paths = {"path_length_inverse_weight", "edge_count_inverse_weight"}
-    assert empty == {"modularity", *paths, *uniform}
+    assert empty == {"modularity", "path_length_inverse_weight_relative", *paths, *uniform}
     assert list(result.per_scan.unreachable_share) == [1, 0]
     assert not any(values[0].any() for values in result.per_node.values())
 

@@ -11,7 +11,7 @@ from sklearn.linear_model import RidgeClassifierCV
 
 from connharm.diskarray import DiskArray
 from connharm.errors import DataError, LimitError, UnavailableError, UsageError
-from connharm.graph import NEWLIN_MEASURES, NEWLIN_MEASURES_MM, graph_measures
+from connharm.graph import NEWLIN_MEASURES_MM, NEWLIN_MEASURES_RELATIVE, graph_measures
 from connharm.methods import fit_cohort, load_model
 from connharm.methods.vae import SiteVAE, examples, require_backend
 from connharm.parallel import map_tasks, using
@@ -70,7 +70,7 @@ def test_heads_predict_unseen_people_from_the_site_alone(study):
     test = simulation.cohort.select(~fitted)
     sites = test.scans[["site"]]
     predicted = model.predict_heads(test.edges, covariates=sites)
-    assert list(predicted) == [*NEWLIN_MEASURES, "age", "sex"]
+    assert list(predicted) == [*NEWLIN_MEASURES_RELATIVE, "age", "sex"]
     logs, sexes = np.log1p(simulation.site_free[:, model.mask_]), simulation.scans.sex
     ridge = RidgeClassifierCV([10, 100, 1000]).fit(logs[fitted], sexes[fitted])
     assert (predicted.sex == test.scans.sex).mean() > ridge.score(
@@ -228,7 +228,9 @@ def test_the_published_preset_has_the_papers_layers(small):
 
 def test_heads_are_left_out_or_skip_scans_where_age_and_sex_are_unknown(small):
     model = quick().fit(small.edges, covariates=small.scans[["site"]])
-    assert list(model.predict_heads(small.edges, covariates=small.scans)) == list(NEWLIN_MEASURES)
+    assert list(model.predict_heads(small.edges, covariates=small.scans)) == list(
+        NEWLIN_MEASURES_RELATIVE
+    )
     scans = small.scans.assign(sex=small.scans.sex.map({"F": "weiblich", "M": "männlich"}))
     scans.loc[::3, ["age", "sex"]] = np.nan
     model = quick(preserve=[]).fit(small.edges, covariates=scans)
@@ -239,7 +241,7 @@ def test_heads_are_left_out_or_skip_scans_where_age_and_sex_are_unknown(small):
 
 def test_edges_without_a_length_make_the_heads_use_inverse_weights(small, caplog):
     model = fit_cohort(quick(), replace(small, lengths=np.zeros_like(small.edges)), 1)
-    assert model.measures_ == list(NEWLIN_MEASURES)
+    assert model.measures_ == list(NEWLIN_MEASURES_RELATIVE)
     assert "no length" in caplog.text
 
 

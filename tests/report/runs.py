@@ -14,7 +14,7 @@ from connharm.bids.derivatives.group import GroupStore
 from connharm.catalogue import METHODS, desc_label
 from connharm.evaluation import vae_tables
 from connharm.evaluation.budget import BUDGETS
-from connharm.graph import NEWLIN_MEASURES
+from connharm.graph import NEWLIN_MEASURES_RELATIVE
 from connharm.report.group import GroupReport
 from tests import commands
 
@@ -62,7 +62,7 @@ def vae_results():
         "vaematched": [
             {**matched, "method": method, "source": source, "measure": measure}
             for source, method in sources.items()
-            for measure in NEWLIN_MEASURES
+            for measure in NEWLIN_MEASURES_RELATIVE
         ],
         "vaeheads": [{**matched, "figure": figure} for figure in ("sex_accuracy", "age_mae")],
         "vaenotes": [{"note": "Only two sites were matched."}],

@@ -9,7 +9,7 @@ import pandas as pd
 from connharm.blocks import map_scan_blocks
 from connharm.design.demographics import ages_of, sexes_of
 from connharm.errors import DataError
-from connharm.graph import NEWLIN_MEASURES, NEWLIN_MEASURES_MM
+from connharm.graph import NEWLIN_MEASURES_MM, NEWLIN_MEASURES_RELATIVE
 from connharm.methods.base import Parameters
 from connharm.methods.training import Training
 from connharm.methods.vae.levels import encoder_inputs, standardised
@@ -20,7 +20,8 @@ logger = logging.getLogger(__name__)
 
 
 def measure_names(parameters: Parameters) -> list[str]:
-    return list(NEWLIN_MEASURES_MM if parameters["in_millimetres"] else NEWLIN_MEASURES)
+    # A model file stores no names, and those without lengths have learnt the relative measures.
+    return list(NEWLIN_MEASURES_MM if parameters["in_millimetres"] else NEWLIN_MEASURES_RELATIVE)
 
 
 def sex_levels(parameters: Parameters) -> np.ndarray:
@@ -102,5 +103,5 @@ def _measure_block(
 
     weights = widened(kept(floors, block, site))
     if lengths is None:
-        return graph_measures(weights, measures=NEWLIN_MEASURES).per_scan
+        return graph_measures(weights, measures=NEWLIN_MEASURES_RELATIVE).per_scan
     return graph_measures(weights, lengths=widened(lengths), measures=NEWLIN_MEASURES_MM).per_scan
