@@ -7,6 +7,7 @@ import pandas as pd
 
 from connharm.cohort import SCAN
 from connharm.evaluation import UNHARMONIZED
+from connharm.graph import counted_once
 
 
 def compared(
@@ -22,6 +23,8 @@ def compared(
     results = []
     for method in sorted(measures, key=lambda name: name != UNHARMONIZED):
         values = measures[method].set_index(SCAN).select_dtypes(np.number).reindex(scans[SCAN])
+        # A relative measure can reverse an effect, and would count twice in the FDR.
+        values = values[counted_once(values.columns)]
         for with_site in (False, True) if method == UNHARMONIZED else (True,):
             rows = analyse(values, with_site)
             results.append(rows.assign(method=method, adjustment="site" if with_site else "none"))

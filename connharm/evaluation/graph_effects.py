@@ -17,7 +17,7 @@ from connharm.evaluation.statistics import (
     false_discovery_rates,
 )
 from connharm.evaluation.study import Study
-from connharm.graph import NODAL_MEASURES
+from connharm.graph import NODAL_MEASURES, RELATIVE, counted_once
 
 MOST_MATCHED_SITES = 10
 
@@ -33,7 +33,8 @@ def check_graphs(
     cohorts = {**cohorts, EVERYONE: study.roster[study.tested_first()[0]]}
     for method in study.methods:
         per_scan = _measures(scans, method)
-        found = [("matchedeffects", _matched_effects(per_scan, pair)) for pair in pairs]
+        unscaled = per_scan[counted_once(per_scan.columns)]
+        found = [("matchedeffects", _matched_effects(unscaled, pair)) for pair in pairs]
         per_node = _measures(nodes, method)
         for cohort, roster in cohorts.items():
             effects = _global_effects(per_scan, roster) + _nodal_effects(study, per_node, roster)
@@ -75,7 +76,10 @@ def _global_effects(measures: pd.DataFrame, roster: Roster) -> Rows:
     if effects.empty:
         text = "They need two sites with three people each."
         return skipped("site effects on graph measures", text, MORE_PEOPLE)
-    return [("grapheffects", _with_rates(effects).assign(measure=measures.columns[effects.index]))]
+    effects = effects.assign(measure=measures.columns[effects.index])
+    # The relative measures are a family of their own, so that none counts twice.
+    families = effects.groupby(effects["measure"].isin(RELATIVE.values()))
+    return [("grapheffects", _with_rates(family)) for _, family in families]
 
 
 def _nodal_effects(study: Study, measures: pd.DataFrame, roster: Roster) -> Rows:

@@ -4,6 +4,12 @@ from connharm.evaluation.dictionary.terms import COHORT, IN_SAMPLE, METHOD, PEOP
 from connharm.graph import DESCRIPTIONS, NODAL_MEASURES
 
 MEASURE = {"measure": "The graph measure."}
+EITHER_MEASURE = {
+    "measure": (
+        "The graph measure. One that ends in _relative is of the scan divided by its largest "
+        "weight, as in Shen et al."
+    )
+}
 NODE = {"node": "The node's label."}
 SITE_EFFECT = {
     **PEOPLE,
@@ -32,9 +38,9 @@ TABLES = {
         {
             **METHOD,
             **COHORT,
-            **MEASURE,
+            **EITHER_MEASURE,
             **SITE_EFFECT,
-            "q": "Benjamini-Hochberg false discovery rate over measures.",
+            "q": "Benjamini-Hochberg false discovery rate over measures, the relative ones apart.",
         },
     ),
     "nodeeffects": (
@@ -43,7 +49,7 @@ TABLES = {
         {
             **METHOD,
             **COHORT,
-            **MEASURE,
+            **EITHER_MEASURE,
             **NODE,
             **SITE_EFFECT,
             "q": "Benjamini-Hochberg false discovery rate over the measure's nodes.",
