@@ -14,7 +14,7 @@ from connharm.report.drawing.export import CELLS_ACROSS, Picture, export
 from connharm.report.methods_text import write_methods
 from connharm.report.pages import render
 from connharm.report.ranking import rank_methods
-from connharm.report.results import Results
+from connharm.report.results import Results, with_relative_names
 from connharm.report.scorecard import scorecard_chart
 from connharm.report.sections import (
     associations,
@@ -71,7 +71,7 @@ def render_group(
     dictionaries
         For each table, the description of each column.
     """
-    results = Results(run, tables, dictionaries)
+    results = Results(run, with_relative_names(tables), dictionaries)
     ranking, methods = rank_methods(results), write_methods(results)
     summary = scorecard_chart(results)
     sections = [(section, items) for section in SECTIONS if (items := section.fill(results))]

@@ -202,6 +202,13 @@ def _evaluation(results: Results, book: Bibliography) -> Iterator[str]:
             "Graph measures follow the definitions of the Brain Connectivity Toolbox "
             f"{book.cite(refs.RUBINOV)}; edge lengths were {lengths}."
         )
+        yield (
+            "For nodal clustering, and for path length and efficiency by inverse weight, each scan "
+            "was first divided by its largest weight."
+            if results.only_relative
+            else "The measures took the weights as they were, except those named relative, for "
+            "which each scan was divided by its largest weight."
+        )
 
 
 def _analyses(results: Results, book: Bibliography) -> Iterator[str]:

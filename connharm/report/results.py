@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from connharm.evaluation.dictionary.terms import IN_FIT, SAVED_MODEL, UNHARMONIZED
-from connharm.graph import TITLES
+from connharm.graph import RELATIVE, TITLES
 
 SIGNIFICANCE = 0.05
 CHANCE = 0.5
@@ -34,6 +34,11 @@ class Results:
     def sites(self) -> list[str]:
         """All sites, largest first."""
         return [row["site"] for row in self.records("sites")]
+
+    @property
+    def only_relative(self) -> bool:
+        """Whether the graph tables lack the versions on the weights themselves."""
+        return self.has("graphscans") and "global_efficiency" not in self.tables["graphscans"]
 
     def has(self, table: str) -> bool:
         return table in self.tables and len(self.tables[table]) > 0
@@ -61,6 +66,20 @@ class Results:
         """Add each edge's place in the matrix, as ``a`` and ``b``."""
         nodes = pd.Index(self.tables["nodes"]["node"])
         return rows.assign(a=nodes.get_indexer(rows["node_a"]), b=nodes.get_indexer(rows["node_b"]))
+
+
+def with_relative_names(tables: Mapping[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
+    """Name the relative measures as such where a folder holds them under the plain names.
+
+    connharm 0.1.0 wrote its folders so. They are known by having no relative column. In a folder
+    without ``graphscans``, only the VAE's tables have measures, and its heads learn no others.
+    """
+    if RELATIVE["global_efficiency"] in tables.get("graphscans", ()):
+        return dict(tables)
+    return {
+        name: rows.rename(columns=RELATIVE).replace({"measure": RELATIVE})
+        for name, rows in tables.items()
+    }
 
 
 def measure_title(measure: str) -> str:

@@ -5,6 +5,7 @@ from functools import partial
 
 import pandas as pd
 
+from connharm.graph import counted_once
 from connharm.report.content import Chart, Item, Remark, Section, listing
 from connharm.report.drawing.bars import bar_columns
 from connharm.report.drawing.clouds import strips
@@ -20,7 +21,22 @@ def _effect_size(rows: pd.DataFrame) -> tuple[pd.Series, str]:
     return (rows["d"].abs(), "|Cohen’s d|") if rows["d"].notna().any() else (rows["f"], "Cohen’s f")
 
 
+def _each_measure_once(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows[rows["measure"].isin(counted_once(rows["measure"]))]
+
+
+def _divided(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
+    if results.only_relative:
+        yield Remark(
+            "An earlier connharm wrote these tables. The measures that this page calls relative "
+            "are of each scan divided by its largest weight, which can reverse a group difference, "
+            "and its files have them without the ending _relative. Run the group level again to "
+            "get them on the weights as they are."
+        )
+
+
 def _global(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
+    rows = _each_measure_once(rows)
     value, label = _effect_size(rows)
     lane = rows["measure"].map(measure_title)
     bars = rows.assign(lane=lane, value=value, starred=rows["p"] < SIGNIFICANCE)
@@ -44,6 +60,7 @@ def _hemispheres(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
 
 
 def _nodal(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
+    rows = _each_measure_once(rows)
     value, label = _effect_size(rows)
     flagged = rows["p"] < SIGNIFICANCE
     counts = flagged.groupby([rows["method"], rows["measure"]]).transform("sum")
@@ -134,6 +151,7 @@ SECTION = Section(
     "Graph measures",
     "Harmonized edges need not give harmonized graph measures, so both papers test those too.",
     [
+        ("graphscans", _divided),
         ("grapheffects", _global),
         ("graphscans", _hemispheres),
         ("nodeeffects", _nodal),
