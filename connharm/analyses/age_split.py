@@ -19,8 +19,9 @@ MOST_TRAINING_PEOPLE = 500
 
 @dataclass(frozen=True)
 class Fold:
-    """The scans that a harmonizer may be fitted on, and the test scans of other people."""
+    """The scans that a mask and a harmonizer may learn from, and the test scans of other people."""
 
+    masked: np.ndarray
     fitted: np.ndarray
     tested: np.ndarray
 
@@ -79,8 +80,14 @@ def split_people(
     first[used] = ~pd.DataFrame({"person": person, "site": codes})[used].duplicated().to_numpy()
     training = np.flatnonzero(first & trains[person] & (codes == home))
     tests = [~fits[0], fits[0] & ~fits[1]]
+    # People who take no part, such as patients under fit_on, still count towards the mask.
+    apart = ~visits.any(axis=1)
     folds = tuple(
-        Fold(np.flatnonzero(used & fitted[person]), np.flatnonzero(first & tested[person]))
+        Fold(
+            np.flatnonzero((fitted | apart)[person]),
+            np.flatnonzero(used & fitted[person]),
+            np.flatnonzero(first & tested[person]),
+        )
         for fitted, tested in zip(fits, tests, strict=True)
     )
     people = int(visits[:, home].sum())

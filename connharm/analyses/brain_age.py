@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 
@@ -15,9 +16,9 @@ from connharm.analyses.dictionaries import described
 from connharm.blocks import map_scan_blocks
 from connharm.cohort import PERSON, SCAN, Cohort
 from connharm.design import Design
-from connharm.errors import DataError, quoted
+from connharm.errors import ConnharmError, DataError, quoted
 from connharm.evaluation import UNHARMONIZED
-from connharm.methods import Harmonizer, fit_cohort
+from connharm.methods import ConsistencyThreshold, Harmonizer, fit_masked
 from connharm.tables import Table
 
 logger = logging.getLogger(__name__)
@@ -47,7 +48,7 @@ def brain_age(
     models: Mapping[str, Harmonizer],
     *,
     site: str,
-    consistency: float,
+    consistency: float | ConsistencyThreshold,
     seed: int,
     refit: bool = True,
 ) -> dict[str, Table]:
@@ -61,7 +62,7 @@ def brain_age(
     site
         The training site.
     consistency
-        The share of edges to keep when the mask is learnt again without the test people.
+        The share of edges to keep, or the threshold, for masks learnt without the test people.
     refit
         False for a saved model, which cannot be fitted again. The protocol ``saved-model`` then
         replaces ``leak-free``.
@@ -75,7 +76,7 @@ def brain_age(
     if untested := sorted(set(split.sites) - set(split.sites[split.tested])):
         logger.warning("Brain age is not tested at %s: too few people.", quoted(untested))
     predictions, predictors = [], []
-    for trial in _trials(cohort, models, split, consistency, refit):
+    for trial in _trials(cohort, models, split, ConsistencyThreshold.of(consistency), refit):
         run = {"protocol": trial.protocol, "method": trial.method, "fold": trial.fold}
         predictor = _train(cohort, split, trial, seed)
         predictors.append(run | _choices(predictor, split))
@@ -100,15 +101,17 @@ def _trials(
     cohort: Cohort,
     models: Mapping[str, Harmonizer],
     split: AgeSplit,
-    consistency: float,
+    threshold: ConsistencyThreshold,
     refit: bool,
 ) -> Iterator[_Trial]:
     """Each protocol's trials, the leading one first. Refitted models are held one at a time."""
     scans = cohort.scans
     if refit:
         for number, fold in enumerate(split.folds, start=1):
+            with _refitting("the edge mask"):
+                mask = threshold.mask_of(cohort, fold.masked)
             fitted = cohort.select(fold.fitted)
-            refitted = ((name, _refit(name, m, fitted, consistency)) for name, m in models.items())
+            refitted = ((name, _refit(name, m, fitted, mask)) for name, m in models.items())
             for method, model in _after_baseline(refitted):
                 told = _sites_only(scans, model, fitted.scans)
                 yield _Trial("leak-free", method, number, model, told, fold.tested)
@@ -127,12 +130,18 @@ def _after_baseline(models: Iterator[tuple[str, Harmonizer]]) -> Iterator[tuple[
     yield from models
 
 
-def _refit(method: str, model: Harmonizer, cohort: Cohort, consistency: float) -> Harmonizer:
+def _refit(method: str, model: Harmonizer, cohort: Cohort, mask: np.ndarray) -> Harmonizer:
+    with _refitting(method):
+        return fit_masked(model, cohort, mask)
+
+
+@contextmanager
+def _refitting(what: str) -> Iterator[None]:
     try:
-        return fit_cohort(model, cohort, consistency)
-    except DataError as error:
+        yield
+    except ConnharmError as error:
         raise DataError(
-            f"--brain-age fits {method} again on half of each site, and that failed. Leave out "
+            f"--brain-age fits {what} again on half of each site, and that failed. Leave out "
             f"--brain-age, or deal with the cause: {error}"
         ) from None
 

@@ -13,6 +13,7 @@ from connharm.version import __version__
 from connharm.workflows.options import (
     DEFAULT_BOOTSTRAPS,
     DEFAULT_CONSISTENCY,
+    DEFAULT_MASK_RULE,
     DEFAULT_MIN_FRACTION,
     DEFAULT_SITE_COLUMN,
     Options,
@@ -198,7 +199,20 @@ def _harmonization(add: Any) -> None:
         type=values.number(0, 1, above=True),
         metavar="P",
         help="Keep this share of all possible edges, by lowest coefficient of variation over the "
-        f"fitted scans; 1 keeps all. Default: {DEFAULT_CONSISTENCY}.",
+        f"scans; 1 keeps all. Default: {DEFAULT_CONSISTENCY}.",
+    )
+    add(
+        "--mask-rule",
+        choices=("shares", "weights"),
+        help="Take that variation over each scan's shares of its own total, or over the weights "
+        f"themselves, as Roberts et al. do. Default: {DEFAULT_MASK_RULE}.",
+    )
+    add(
+        "--mask-on",
+        type=values.condition,
+        metavar="COLUMN=VALUE",
+        help="Learn the edge mask from these scans only, as Shen et al. do from controls. Other "
+        "groups then look sparser than they are. Default: all scans.",
     )
     add(
         "--site-column",
@@ -218,7 +232,7 @@ def _harmonization(add: Any) -> None:
         "--fit-on",
         type=values.condition,
         metavar="COLUMN=VALUE",
-        help="Learn the edge mask and the model from these scans only, and apply them to all.",
+        help="Learn the site effects from these scans only, and remove them from all.",
     )
     add(
         "--ignore-column",

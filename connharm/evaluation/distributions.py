@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from connharm.blocks import select
 from connharm.errors import quoted
 from connharm.evaluation.dictionary.papers import DISTRIBUTIONS
 from connharm.evaluation.dictionary.terms import UNHARMONIZED
@@ -11,7 +12,7 @@ from connharm.evaluation.results import MORE_PEOPLE, Rows, note
 from connharm.evaluation.roster import Roster
 from connharm.evaluation.statistics import SIGNIFICANCE, false_discovery_rates, ratio
 from connharm.evaluation.study import Study
-from connharm.thresholding import consistent_edges
+from connharm.thresholding import consistency_ranks
 
 CHECK = "distributions"
 FEWEST_WEIGHTS = 8
@@ -37,13 +38,13 @@ def check_distributions(study: Study, people: Roster) -> Rows:
 
 
 def check_consistency_levels(study: Study, people: Roster) -> Rows:
-    """Fit all edges, inside the mask or not, in bands of consistency among these people."""
+    """Fit these people's edges, inside the mask or not, in bands of the mask's consistency."""
     cohort, results = study.cohort, []
     columns = study.sampled_edges(np.ones(cohort.edges.shape[1], dtype=bool))
-    weights, amounts = (
-        np.asarray(a[people.row][:, columns]) for a in (cohort.edges, cohort.amounts)
-    )
-    level = LEVELS[np.argmax([consistent_edges(amounts, share) for share in LEVELS], axis=0)]
+    weights = np.asarray(cohort.edges[people.row][:, columns])
+    amounts = select(cohort.amounts, study.mask_scans(), None)
+    ranks = consistency_ranks(amounts, study.threshold.rule)
+    level = LEVELS[np.digitize(ranks[columns], (LEVELS[:-1] * len(ranks)).round())]
     for site, rows in people.occupied():
         fits = fit_distributions(weights[rows])
         for band, edges in fits.groupby(level[fits.index]):

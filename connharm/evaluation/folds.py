@@ -12,11 +12,20 @@ from connharm.evaluation.study import Study
 
 @dataclass(frozen=True)
 class Fold:
-    """All scans, and of them those fitted on, those that predictors learn from and those scored."""
+    """All scans, and those of them that each step sees.
+
+    Attributes
+    ----------
+    masked, fitted, train
+        Those that the mask, the model and the predictors learn from.
+    held
+        Those that are scored, of other people.
+    """
 
     number: int
     shuffled: bool
     roster: Roster
+    masked: Roster
     fitted: Roster
     train: Roster
     held: Roster
@@ -29,7 +38,7 @@ class Fold:
 def make_folds(study: Study) -> list[Fold]:
     """Two folds per halving, first with the true sites; none where too few could be scored."""
     budget, folds = study.budget, []
-    most_fitted = budget.fitted_scans(len(study.shared.mask_))
+    most_fitted, for_mask = budget.fitted_scans(len(study.shared.mask_)), study.mask_scans()
     for split, shuffled in enumerate([False] * budget.splits + [True] * budget.shuffles):
         random = study.random("folds", split)
         roster = with_shuffled_sites(study.roster, random) if shuffled else study.roster
@@ -39,10 +48,11 @@ def make_folds(study: Study) -> list[Fold]:
             is_held = (half == side) & ~indispensable
             if not roster[is_held & roster.eligible].comparable().any():
                 continue
+            masked = _sample(roster, ~is_held & for_mask, place, most_fitted)
             fitted = _sample(roster, ~is_held & roster.eligible, place, most_fitted)
             train = _sample(roster, ~is_held, place, min(most_fitted, budget.scored_scans))
             held = _sample(roster, is_held, place, budget.scored_scans)
-            folds.append(Fold(2 * split + side, shuffled, roster, fitted, train, held))
+            folds.append(Fold(2 * split + side, shuffled, roster, masked, fitted, train, held))
     return folds
 
 
@@ -88,4 +98,4 @@ def _places(roster: Roster, random: np.random.Generator) -> np.ndarray:
 
 
 def _sample(roster: Roster, among: np.ndarray, place: np.ndarray, most: int) -> Roster:
-    return roster[among][first_places(place[among], most)]
+    return roster[among][first_places(place[among], most) if among.any() else slice(None)]

@@ -21,8 +21,7 @@ from connharm.evaluation.scores import Scans, Score
 from connharm.evaluation.statistics import CHANCE, anova
 from connharm.evaluation.study import Study, Version
 from connharm.graph import SHEN_MEASURES
-from connharm.methods import fit_cohort
-from connharm.thresholding import consistent_edges
+from connharm.methods import fit_masked
 
 CHECK = "held-out figures"
 GRAPH_MEASURES = (*SHEN_MEASURES, "density", "mean_clustering_unscaled")
@@ -62,11 +61,11 @@ def _fitted_version(study: Study, method: str, fold: Fold) -> Version:
         return study.version(method)
     scans = study.cohort.scans.assign(**{study.shared.site: fold.roster.site_names})
     cohort = replace(study.cohort, scans=scans)
+    mask = study.threshold.mask_of(study.cohort, fold.masked.row)
     if method == UNHARMONIZED:
-        fitted = cohort.amounts[fold.fitted.row]
-        return Version(cohort, consistent_edges(fitted, study.consistency))
-    model = fit_cohort(study.models[method], cohort.select(fold.fitted.row), study.consistency)
-    return Version(cohort, model.mask_, model)
+        return Version(cohort, mask)
+    model = fit_masked(study.models[method], cohort.select(fold.fitted.row), mask)
+    return Version(cohort, mask, model)
 
 
 def _scores(study: Study, version: Version, fold: Fold) -> Iterator[Score]:

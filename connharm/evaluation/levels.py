@@ -20,7 +20,7 @@ from connharm.evaluation.tally import tally_scans
 from connharm.tables import Table
 
 if TYPE_CHECKING:
-    from connharm.methods import Harmonizer
+    from connharm.methods import ConsistencyThreshold, Harmonizer
 
 LEVELS = ("none", *BUDGETS)
 
@@ -30,7 +30,7 @@ def evaluate(
     models: Mapping[str, Harmonizer],
     *,
     level: str,
-    consistency: float,
+    consistency: float | ConsistencyThreshold,
     seed: int,
     refit: bool = True,
     all_scans: bool = False,
@@ -48,7 +48,7 @@ def evaluate(
         ``none`` only describes the cohort and counts what changed. ``standard`` adds the held-out
         figures and the papers' checks. ``full`` adds the rest, with more folds and larger samples.
     consistency
-        The share of edges in the mask, which each fold chooses anew.
+        The share of edges in the mask, or the threshold that made it. Each fold learns it anew.
     seed
         Decides every sample, fold and shuffle.
     refit
@@ -62,13 +62,17 @@ def evaluate(
         Tables by name, as ``connharm.evaluation.dictionary`` lists them. A check that the data
         cannot support has no table, and a row in ``notes``.
     """
+    # Imported late, since the report reads this package without scikit-learn.
+    from connharm.methods import ConsistencyThreshold
+
     if level not in LEVELS:
         raise UsageError(f"There is no evaluation level {level!r}. {choices(level, LEVELS)}")
     if not models:
         raise UsageError("There is nothing to evaluate. Give at least one fitted model.")
     roster, results = roster_for(cohort, next(iter(models.values())))
     budget = BUDGETS.get(level, BUDGETS["standard"])
-    study = Study(cohort, dict(models), roster, budget, consistency, seed, refit)
+    threshold = ConsistencyThreshold.of(consistency)
+    study = Study(cohort, dict(models), roster, budget, threshold, seed, refit)
     results += describe_cohort(study) + tally_scans(study) + _checks(study, level, all_scans)
     tables = gathered(results)
     tables["notes"] = tables.get("notes", pd.DataFrame()).drop_duplicates(ignore_index=True)

@@ -23,7 +23,7 @@ from connharm.parallel import map_tasks, resources
 from connharm.progress import tracked
 
 if TYPE_CHECKING:
-    from connharm.methods import Harmonizer
+    from connharm.methods import ConsistencyThreshold, Harmonizer
 
 Result = TypeVar("Result")
 
@@ -82,7 +82,7 @@ class Study:
     models: Mapping[str, Harmonizer]
     roster: Roster
     budget: Budget
-    consistency: float
+    threshold: ConsistencyThreshold
     seed: int
     refit: bool
 
@@ -94,6 +94,16 @@ class Study:
     def shared(self) -> Harmonizer:
         """A model to ask for what all have in common: the mask, the coding and the settings."""
         return next(iter(self.models.values()))
+
+    def mask_scans(self) -> np.ndarray:
+        """Mark the scans that a mask is learnt from: all, if the table cannot tell which."""
+        try:
+            return rows_where(self.cohort.scans, self.threshold.fit_on)
+        except ConnharmError:
+            # A saved model brings its mask, so the scans need not have that column.
+            if self.refit:
+                raise
+            return np.ones(len(self.roster), dtype=bool)
 
     def version(self, method: str) -> Version:
         return Version(self.cohort, self.shared.mask_, self.models.get(method))

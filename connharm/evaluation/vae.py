@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from connharm.cohort import Cohort
-from connharm.errors import DataError
+from connharm.errors import ConnharmError
 from connharm.evaluation.budget import BUDGETS
 from connharm.evaluation.matching import FEWEST_PAIRS
 from connharm.evaluation.roster import Roster, first_places, turns
@@ -22,7 +22,7 @@ from connharm.evaluation.vae_matched import (
     site_differences,
 )
 from connharm.evaluation.vae_tables import described
-from connharm.methods import Harmonizer, fit_cohort
+from connharm.methods import ConsistencyThreshold, Harmonizer, fit_cohort
 from connharm.methods.vae import SiteVAE
 from connharm.parallel import map_tasks
 from connharm.tables import Table
@@ -42,7 +42,7 @@ def evaluate_vae(
     cohort: Cohort,
     model: Harmonizer,
     *,
-    consistency: float,
+    consistency: float | ConsistencyThreshold,
     seed: int,
     bootstraps: int,
     refit: bool = True,
@@ -54,7 +54,7 @@ def evaluate_vae(
     cohort, model
         The unharmonized cohort, and a fitted `SiteVAE` that knows its sites.
     consistency
-        The share of edges to keep. Each training run chooses its own.
+        The share of edges to keep, or the threshold that chose them. Each run chooses its own.
     seed
         Decides the matched people and the subsamples.
     bootstraps
@@ -108,12 +108,17 @@ def _per_scan(
 
 
 def _train_and_test(
-    cohort: Cohort, split: Split, model: SiteVAE, consistency: float, seed: int, rows: np.ndarray
+    cohort: Cohort,
+    split: Split,
+    model: SiteVAE,
+    consistency: float | ConsistencyThreshold,
+    seed: int,
+    rows: np.ndarray,
 ) -> Run | str:
     """One bootstrap's results, or a note on why these scans cannot support a fit."""
     try:
         return _test(cohort, split, fit_cohort(model, cohort.select(rows), consistency), seed)
-    except DataError as error:
+    except ConnharmError as error:
         return f"A bootstrap of the VAE was left out. {' '.join(str(error).split())}"
 
 

@@ -7,16 +7,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any, ClassVar, Self, TypeVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from sklearn.base import clone
 from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted
 
 from connharm.blocks import EdgeArray, map_scan_blocks, select, stacked
-from connharm.cohort import PERSON, Cohort
+from connharm.cohort import PERSON
 from connharm.design import Coding, Design, diagnoses, people_of, rows_where, sites
 from connharm.design.columns import codes_among, level_text, levels_of, refuse_respellings
 from connharm.design.columns import require_columns as require
@@ -26,11 +25,9 @@ from connharm.methods.finishing import finished
 from connharm.methods.model_file import write_model_file
 from connharm.methods.training import Training, surveyed
 from connharm.tables import Table
-from connharm.thresholding import consistent_edges
 from connharm.transformer import EdgeTransformer, refuse_bad_weights, shaped_like
 
 Parameters = dict[str, np.ndarray]
-Model = TypeVar("Model", bound="Harmonizer")
 
 PER_SITE = "site_"
 SITE_COLUMNS = {
@@ -341,17 +338,3 @@ def _site_census(data: Training, added: bool) -> list[dict[str, Any]]:
         dict(zip(SITE_COLUMNS, (site, *map(int, numbers), added), strict=True))
         for site, numbers in zip(design.sites, counts, strict=True)
     ]
-
-
-def fit_cohort(estimator: Model, cohort: Cohort, consistency: float) -> Model:
-    """Fit a clone of the estimator on the cohort's consistent edges, as the group level does.
-
-    Pass a fitted model to refit it on a part of its cohort, or on shuffled sites. The balance of
-    diagnoses is then not checked again, since a resample may be unbalanced by chance.
-    """
-    model = clone(estimator)
-    if hasattr(estimator, "parameters_"):
-        model.set_params(ignore_columns=list(cohort.scans))
-    fitted = select(cohort.amounts, rows_where(cohort.scans, model.fit_on), None)
-    mask = consistent_edges(fitted, consistency)
-    return model.fit(cohort.edges, covariates=cohort.scans, mask=mask, lengths=cohort.lengths)

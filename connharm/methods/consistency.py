@@ -1,26 +1,39 @@
-"""The edge mask as a transformer, so that it can be learnt inside each fold."""
+"""The edge mask as a transformer, and fitting a method under it."""
 
-from typing import Any, Self
+from __future__ import annotations
+
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import pandas as pd
+from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
-from connharm.blocks import select
+from connharm.blocks import EdgeArray, select
+from connharm.cohort import Cohort
 from connharm.design import rows_where
+from connharm.errors import DataError
+from connharm.methods.base import Harmonizer
 from connharm.thresholding import consistent_edges
 from connharm.transformer import EdgeTransformer, is_joint_frame, shaped_like
 
+Model = TypeVar("Model", bound=Harmonizer)
+
+FEWEST_CHOSEN_SCANS = 3
+
 
 class ConsistencyThreshold(EdgeTransformer):
-    """Keep the edges that vary least between scans, and set the others to 0 (Roberts 2017).
+    """Keep the edges that vary least between scans, and set the others to 0.
 
     Parameters
     ----------
     consistency
         The share of all possible edges to keep, by lowest coefficient of variation.
     fit_on
-        ``COLUMN=VALUE``: learn the mask from these scans only.
+        ``COLUMN=VALUE``: learn the mask from these scans only, as ``--mask-on`` does. The mask
+        then favours the edges that they happen to have, so other groups look sparser.
+    rule
+        What varies: ``shares`` of each scan's own total, or the ``weights`` (Roberts 2017).
 
     Attributes
     ----------
@@ -28,15 +41,21 @@ class ConsistencyThreshold(EdgeTransformer):
         Whether each edge is kept, (edges,).
     """
 
-    def __init__(self, consistency: float = 0.4, fit_on: str | None = None) -> None:
+    def __init__(
+        self, consistency: float = 0.4, fit_on: str | None = None, rule: str = "shares"
+    ) -> None:
         self.consistency = consistency
         self.fit_on = fit_on
+        self.rule = rule
+
+    @classmethod
+    def of(cls, consistency: float | ConsistencyThreshold) -> ConsistencyThreshold:
+        """The threshold itself or, for a share of edges, the default one that keeps that share."""
+        return consistency if isinstance(consistency, ConsistencyThreshold) else cls(consistency)
 
     def fit(self, X: Any, y: Any = None, *, covariates: pd.DataFrame | None = None) -> Self:
         """Learn the mask from edges, matrices or ``Cohort.to_frame()``."""
-        edges, scans = self._unpack(X, covariates, fitting=True)
-        fitted = select(edges, rows_where(scans, self.fit_on), None)
-        self.mask_ = consistent_edges(fitted, self.consistency)
+        self.mask_ = self._learn(*self._unpack(X, covariates, fitting=True))
         return self
 
     def transform(self, X: Any, *, covariates: pd.DataFrame | None = None) -> Any:
@@ -47,3 +66,42 @@ class ConsistencyThreshold(EdgeTransformer):
         if is_joint_frame(X):
             return pd.concat([scans, pd.DataFrame(masked, index=scans.index)], axis=1)
         return shaped_like(X, masked)
+
+    def mask_of(self, cohort: Cohort, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """The mask that these scans of a cohort give, from the counts if it has any.
+
+        Nothing is stored, so one threshold can serve many folds at once.
+        """
+        return self._learn(cohort.amounts[rows], cohort.scans.iloc[rows])
+
+    def _learn(self, amounts: EdgeArray, scans: pd.DataFrame) -> np.ndarray:
+        rows = rows_where(scans, self.fit_on)
+        if self.fit_on and rows.sum() < FEWEST_CHOSEN_SCANS:
+            raise DataError(
+                f"The edge mask needs {FEWEST_CHOSEN_SCANS} scans with {self.fit_on}, and finds "
+                f"{rows.sum()}. Choose more scans, or leave out --mask-on to learn it from all."
+            )
+        return consistent_edges(select(amounts, rows, None), self.consistency, self.rule)
+
+
+def fit_cohort(
+    estimator: Model, cohort: Cohort, consistency: float | ConsistencyThreshold
+) -> Model:
+    """Fit a clone of the estimator on the cohort's consistent edges, as the group level does.
+
+    ``consistency`` is the share of edges to keep, or a threshold with all the mask's settings.
+    The estimator's ``fit_on`` has no part in the mask.
+    """
+    return fit_masked(estimator, cohort, ConsistencyThreshold.of(consistency).mask_of(cohort))
+
+
+def fit_masked(estimator: Model, cohort: Cohort, mask: np.ndarray) -> Model:
+    """Fit a clone of the estimator on these edges of the cohort.
+
+    Pass a fitted model to refit it on a part of its cohort, or on shuffled sites. The balance of
+    diagnoses is then not checked again, since a resample may be unbalanced by chance.
+    """
+    model = clone(estimator)
+    if hasattr(estimator, "parameters_"):
+        model.set_params(ignore_columns=list(cohort.scans))
+    return model.fit(cohort.edges, covariates=cohort.scans, mask=mask, lengths=cohort.lengths)

@@ -55,7 +55,7 @@ def write_methods(results: Results) -> MethodsText:
 
 
 def _preparation(results: Results, book: Bibliography) -> Iterator[str]:
-    run, steps, edges = results.run, results.run["participant"], results.run["edges"]
+    run, steps = results.run, results.run["participant"]
     yield (
         f"Structural connectomes ({run['atlas']} atlas, {run['nodes']} nodes, measure "
         f"“{run['measure']}”) of {counted(run['scans'], 'scan')} of "
@@ -77,11 +77,31 @@ def _preparation(results: Results, book: Bibliography) -> Iterator[str]:
     if (by := steps["normalize"]) not in (None, "none"):
         yield f"Weights were then {NORMALIZATIONS.get(by, f'divided by the scan’s “{by}”')}."
     if results.settings["consistency"] < 1:
-        yield (
-            f"Of {edges['possible']:,} possible edges, the {edges['kept']:,} "
-            f"({percent(edges['kept'] / edges['possible'])}) whose {amount} had the lowest "
-            f"coefficient of variation over the fitted scans were kept {book.cite(refs.ROBERTS)}."
-        )
+        yield _mask(results, amount, book)
+
+
+def _mask(results: Results, amount: str, book: Bibliography) -> str:
+    settings, edges = results.settings, results.run["edges"]
+    kept = (
+        f"Of {edges['possible']:,} possible edges, the {edges['kept']:,} "
+        f"({percent(edges['kept'] / edges['possible'])})"
+    )
+    if "mask_rule" not in settings:
+        # Records that name no rule come from runs that had only this one.
+        rule, scans = "weights", "the fitted scans"
+    else:
+        rule, chosen = settings["mask_rule"], settings["mask_on"]
+        scans = f"the scans with {chosen}" if chosen else "all scans"
+        scans += " in the saved model’s cohort" * bool(settings["model"])
+    if rule is None:
+        return f"{kept} in the saved model’s mask were kept."
+    lowest = f"had the lowest coefficient of variation over {scans} were kept"
+    if rule == "weights":
+        return f"{kept} whose {amount} {lowest} {book.cite(refs.ROBERTS)}."
+    return (
+        f"{kept} whose share of the scan’s total {amount} {lowest}, which adapts the rule of "
+        f"{book.name(refs.ROBERTS)}."
+    )
 
 
 def _harmonization(results: Results, book: Bibliography) -> Iterator[str]:

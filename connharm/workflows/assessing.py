@@ -7,8 +7,10 @@ from typing import Any
 from connharm.evaluation import evaluate
 from connharm.methods import Harmonizer
 from connharm.tables import Table
+from connharm.workflows.fitting import threshold_of
 from connharm.workflows.loading import Loaded
 from connharm.workflows.options import DEFAULT_BOOTSTRAPS, Options
+from connharm.workflows.saved_model import mask_settings
 
 logger = logging.getLogger(__name__)
 
@@ -41,7 +43,7 @@ def assess(loaded: Loaded, models: Mapping[str, Harmonizer]) -> dict[str, Table]
     """All the result tables, by name."""
     options, cohort = loaded.inputs.options, loaded.cohort
     shared: dict[str, Any] = {
-        "consistency": next(iter(models.values())).provenance_["consistency"],
+        "consistency": threshold_of(mask_settings(next(iter(models.values())))),
         "seed": options.seed,
         "refit": options.model is None,
     }

@@ -1,6 +1,7 @@
 """Making the models of a group run: fitted anew, or saved and perhaps extended."""
 
 import logging
+from collections.abc import Mapping
 from importlib.util import find_spec
 from typing import Any
 
@@ -13,11 +14,16 @@ from connharm.design import rows_where
 from connharm.design.coding import default_terms
 from connharm.design.terms import DEFAULT_TERMS, columns_of, parse_condition
 from connharm.errors import quoted
-from connharm.methods import Harmonizer, fit_cohort, method_class
+from connharm.methods import ConsistencyThreshold, Harmonizer, fit_masked, method_class
 from connharm.version import __version__
 from connharm.workflows.loading import Loaded
-from connharm.workflows.options import DEFAULT_CONSISTENCY, DEFAULT_SITE_COLUMN, Options
-from connharm.workflows.saved_model import adopt, columns_to_apply, provenance
+from connharm.workflows.options import (
+    DEFAULT_CONSISTENCY,
+    DEFAULT_MASK_RULE,
+    DEFAULT_SITE_COLUMN,
+    Options,
+)
+from connharm.workflows.saved_model import adopt, columns_to_apply, mask_settings, provenance
 
 logger = logging.getLogger(__name__)
 
@@ -39,7 +45,9 @@ def method_names(options: Options) -> list[str]:
 
 def columns_named(options: Options, saved: Harmonizer | None) -> list[str]:
     """Every column that the run may read, spelled as the user or the model spells it."""
-    conditions = [options.fit_on, options.subset, saved and saved.fit_on]
+    conditions = [options.fit_on, options.mask_on, options.subset]
+    if saved is not None:
+        conditions += [saved.fit_on, mask_settings(saved)["mask_on"]]
     return [
         *columns_of([*DEFAULT_TERMS, *(options.preserve or ())]),
         *(() if saved is None else saved.coding_.columns),
@@ -55,25 +63,37 @@ def columns_needed(options: Options, saved: Harmonizer | None, scans: pd.DataFra
     if saved is not None and not options.add_sites:
         return columns_to_apply(saved)
     if saved is not None:
-        columns, fit_on = [saved.site, *saved.coding_.columns], options.fit_on or saved.fit_on
+        columns = [saved.site, *saved.coding_.columns]
+        conditions = [options.fit_on or saved.fit_on]
     else:
         terms = default_terms(scans) if options.preserve is None else options.preserve
         site = options.site_column or DEFAULT_SITE_COLUMN
-        columns, fit_on = [site, *columns_of(terms), *(options.contrast or ())[:1]], options.fit_on
-    return [*columns, *(parse_condition(fit_on)[:1] if fit_on else ())]
+        columns = [site, *columns_of(terms), *(options.contrast or ())[:1]]
+        conditions = [options.fit_on, options.mask_on]
+    return [*columns, *(parse_condition(text)[0] for text in conditions if text)]
+
+
+def threshold_of(settings: Mapping[str, Any]) -> ConsistencyThreshold:
+    """The threshold that these ``mask_settings`` describe."""
+    rule = settings["mask_rule"] or DEFAULT_MASK_RULE
+    return ConsistencyThreshold(settings["consistency"], settings["mask_on"], rule)
 
 
 def fit_models(loaded: Loaded, names: list[str]) -> dict[str, Harmonizer]:
     """Fit each method on the cohort's consistent edges."""
     options, cohort = loaded.inputs.options, loaded.cohort
-    consistency = options.consistency or DEFAULT_CONSISTENCY
+    masking = {
+        "consistency": options.consistency or DEFAULT_CONSISTENCY,
+        "mask_rule": options.mask_rule or DEFAULT_MASK_RULE,
+        "mask_on": options.mask_on,
+    }
     shared = {
         "site": options.site_column or DEFAULT_SITE_COLUMN,
         "preserve": _preserved_terms(options, cohort.scans),
         "reference_site": options.reference_site,
         "fit_on": options.fit_on,
     }
-    fit_id = _fit_id(loaded, None, shared, consistency)
+    fit_id = _fit_id(loaded, None, shared, masking)
     offered = shared | {
         "ignore_columns": list(options.ignore_column),
         "offset": options.offset,
@@ -83,16 +103,16 @@ def fit_models(loaded: Loaded, names: list[str]) -> dict[str, Harmonizer]:
         "device": options.device,
         "seed": options.seed,
     }
-    models = {}
+    mask, models = threshold_of(masking).mask_of(cohort), {}
     for name in names:
         logger.info("Fitting %s", name)
         estimator = method_class(name)()
         estimator.set_params(
             **{key: offered[key] for key in estimator.get_params() & offered.keys()}
         )
-        models[name] = model = fit_cohort(estimator, cohort, consistency)
+        models[name] = model = fit_masked(estimator, cohort, mask)
         model.design_of(cohort.scans)  # Scans outside --fit-on may have a level that it lacks.
-        model.provenance_ = provenance(loaded, consistency, dict.fromkeys(model.sites_, fit_id))
+        model.provenance_ = provenance(loaded, masking, dict.fromkeys(model.sites_, fit_id))
     logger.info("Sites: %s. Preserved: %s.", quoted(model.sites_), quoted(model.coding_.terms))
     return models
 

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 DEFAULT_CONSISTENCY = 0.4
+DEFAULT_MASK_RULE = "shares"
 DEFAULT_SITE_COLUMN = "site"
 DEFAULT_MIN_FRACTION = 1e-7
 DEFAULT_BOOTSTRAPS = {"none": 0, "standard": 2, "full": 10}
@@ -37,6 +38,8 @@ class Options:
 
     method: tuple[str, ...] = ()
     consistency: float | None = None
+    mask_rule: str | None = None
+    mask_on: str | None = None
     site_column: str | None = None
     preserve: tuple[str, ...] | None = None
     fit_on: str | None = None

@@ -17,6 +17,7 @@ from connharm.methods import Harmonizer
 from connharm.tables import Table
 from connharm.version import __version__
 from connharm.workflows.loading import Loaded
+from connharm.workflows.saved_model import mask_settings
 from connharm.workflows.writing import method_fields
 
 logger = logging.getLogger(__name__)
@@ -36,9 +37,12 @@ def write_models(group: GroupStore, loaded: Loaded, models: Mapping[str, Harmoni
         model.save(path)
     mask = encode_relmat_tsv(to_matrices(model.mask_ * 1.0), tuple(loaded.cohort.nodes["label"]))
     write_whole(group.path("consistency", "mask.tsv"), mask)
+    made = mask_settings(model)
     description = {
         "Description": "1 for the edges that are kept, and 0 for those that are written as 0.",
-        "Consistency": model.provenance_["consistency"],
+        "Consistency": made["consistency"],
+        "MaskRule": made["mask_rule"],
+        "MaskOn": made["mask_on"],
     }
     write_whole(group.path("consistency", "mask.json"), encode_json(description))
 
@@ -100,7 +104,7 @@ def _record(loaded: Loaded, models: Mapping[str, Harmonizer]) -> dict[str, Any]:
             "normalize": steps.normalize,
         },
         "settings": {
-            "consistency": model.provenance_["consistency"],
+            **mask_settings(model),
             "site_column": model.site,
             "preserve": [*model.coding_.terms, *[PERSON] * model.absorbs_people],
             "fit_on": options.fit_on or model.fit_on,

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -32,14 +32,15 @@ def open_model(options: Options) -> Harmonizer | None:
     given = {
         "method": " ".join(options.method) or None,
         "consistency": options.consistency,
+        "mask_rule": options.mask_rule,
+        "mask_on": options.mask_on,
         "reference_site": options.reference_site,
         "offset": options.offset,
         "preserve": None if options.preserve is None else _terms(options.preserve),
         "fit_on": None if options.add_sites else options.fit_on,
     }
     preserved = _terms(model.coding_.terms if model.terms is None else model.terms)
-    made = {**settings, "method": model.name, "preserve": preserved}
-    made["consistency"] = model.provenance_.get("consistency", round(float(model.mask_.mean()), 2))
+    made = {**settings, "method": model.name, "preserve": preserved, **mask_settings(model)}
     require_agreement(given, made)
     local = {
         "site": options.site_column or model.site,
@@ -47,6 +48,20 @@ def open_model(options: Options) -> Harmonizer | None:
         "device": options.device,
     }
     return model.set_params(**{name: value for name, value in local.items() if name in settings})
+
+
+def mask_settings(model: Harmonizer) -> dict[str, Any]:
+    """How the model's mask was made, by option. The rule is None where that is not known."""
+    made = model.provenance_
+    if not made:
+        share = round(float(model.mask_.mean()), 2)
+        return {"consistency": share, "mask_rule": None, "mask_on": None}
+    # Files of format 1 name no rule: theirs was that of the weights, on the fitted scans.
+    return {
+        "consistency": made["consistency"],
+        "mask_rule": made.get("mask_rule", "weights"),
+        "mask_on": made.get("mask_on", model.fit_on),
+    }
 
 
 def _terms(texts: Sequence[str]) -> list[str]:
@@ -61,7 +76,8 @@ def adopt(model: Harmonizer, loaded: Loaded) -> None:
     """Complete the record of a model that was saved, or extended, from Python."""
     if not model.provenance_:
         _check_unrecorded(model, loaded)
-        model.provenance_ = provenance(loaded, float(model.mask_.mean()), {})
+        mask = mask_settings(model) | {"consistency": float(model.mask_.mean())}
+        model.provenance_ = provenance(loaded, mask, {})
     known = model.provenance_["fit_ids"]
     if not set(model.sites_) <= set(known):
         arrays = [digest(name, array) for name, array in sorted(model.parameters_.items())]
@@ -87,16 +103,17 @@ def _check_unrecorded(model: Harmonizer, loaded: Loaded) -> None:
     )
 
 
-def provenance(loaded: Loaded, consistency: float, fit_ids: dict[str, str]) -> dict:
+def provenance(loaded: Loaded, mask: Mapping[str, Any], fit_ids: dict[str, str]) -> dict:
     """What a model must know in order to be applied elsewhere.
 
-    ``fit_ids`` fingerprints, per site, all that its part of the model was learnt from.
+    ``mask`` is what `mask_settings` gives back. ``fit_ids`` fingerprints, per site, all that its
+    part of the model was learnt from.
     """
     return {
         "atlas": loaded.inputs.selection.atlas,
         "measure": loaded.inputs.selection.measure,
         "nodes": loaded.cohort.nodes["label"].tolist(),
         "participant": loaded.inputs.settings.portable,
-        "consistency": consistency,
+        **mask,
         "fit_ids": fit_ids,
     }

@@ -72,6 +72,9 @@ def method_fields(model: Harmonizer) -> Sidecar:
     if model.preserve is None:
         settings["preserve"] = model.coding_.terms
     settings["consistency"] = model.provenance_["consistency"]
+    # A model that records no rule must still match the sidecars that were written with it.
+    if model.provenance_.get("mask_rule"):
+        settings |= {name: model.provenance_[name] for name in ("mask_rule", "mask_on")}
     return {"Method": model.name, "MethodSettings": settings}
 
 

@@ -80,6 +80,8 @@ def emptied_scan(cohort, study):
         removed_person,
         emptied_scan,
         lambda *_: ("--consistency", "0.6"),
+        lambda *_: ("--mask-rule", "weights"),
+        lambda *_: ("--mask-on", "group=control"),
         lambda *_: ("--reference-site", "B"),
         lambda *_: ("--min-fraction", "0.01"),
     ],

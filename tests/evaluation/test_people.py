@@ -11,7 +11,7 @@ from connharm.evaluation.folds import make_folds, with_shuffled_sites
 from connharm.evaluation.matching import matches
 from connharm.evaluation.roster import first_places, turns
 from connharm.evaluation.study import Study, roster_for
-from connharm.methods import fit_cohort
+from connharm.methods import ConsistencyThreshold, fit_cohort
 from connharm.methods.gamma_glm import GammaGLM
 from tests.evaluation.studies import CONSISTENCY, simulated
 
@@ -19,9 +19,10 @@ COHORT = simulated(120, 8, repeat_share=0.5, sessions=3, travellers=10, patient_
 
 
 def study_of(cohort, scored_scans=1000, **settings):
-    model = fit_cohort(GammaGLM(**settings), cohort, CONSISTENCY)
+    threshold = ConsistencyThreshold(CONSISTENCY)
+    model = fit_cohort(GammaGLM(**settings), cohort, threshold)
     budget = Budget(1000, 1000, scored_scans, splits=2, shuffles=2, effort=1)
-    return Study(cohort, {"tried": model}, roster_for(cohort, model)[0], budget, 0.6, 0, True)
+    return Study(cohort, {"tried": model}, roster_for(cohort, model)[0], budget, threshold, 0, True)
 
 
 @pytest.mark.parametrize("scored_scans", [1000, 50])

@@ -38,6 +38,9 @@ def test_cites_what_ran_and_nothing_else(full_run, method, cited):
     ("settings", "phrase"),
     [
         ({"fit_on": "group=control"}, "scans with group=control"),
+        ({"mask_on": "group=control"}, "variation over the scans with group=control were"),
+        ({"mask_rule": "weights"}, "whose weight had the lowest"),
+        ({"mask_rule": None}, "in the saved model’s mask were kept."),
         ({"reference_site": "01"}, "Site 01 was the reference"),
         ({"preserve": ["participant_id"]}, "travelling subjects alone"),
         ({"preserve": ["spline(age)"]}, "preserve were spline(age)"),
