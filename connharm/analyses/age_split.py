@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from connharm.analyses.covariates import age_column, rows_meeting, rows_with
+from connharm.analyses.covariates import preserved_columns, rows_meeting, rows_with
 from connharm.cohort import PERSON
 from connharm.design import people_of
 from connharm.design.columns import level_text, levels_of, numbers_of
+from connharm.design.demographics import AGE, PER_YEAR, column_of, unit_of
 from connharm.design.sites import FEWEST_PEOPLE, require_site_column
 from connharm.errors import DataError, UsageError, choices
 from connharm.methods import Harmonizer
@@ -35,7 +36,7 @@ class AgeSplit:
     site, site_people
         The training site, and how many of its people could be used.
     sites, ages
-        Of every scan in the cohort; the age is NaN where the scan is not used.
+        Of every scan in the cohort; the age is in years, and NaN where the scan is not used.
     training
         One scan of each person who trains the predictor.
     folds
@@ -62,11 +63,11 @@ def split_people(
     codes, names = levels_of(scans, estimator.site)
     if (site := level_text(site)) not in names:
         raise UsageError(f"--brain-age: there is no site {site!r}. {choices(site, names)}")
-    age = age_column(scans) or "age"
+    age = column_of(scans, AGE, preserved_columns(estimator)) or AGE
     used = rows_with(scans, [age, estimator.site])
     used &= rows_meeting(scans, estimator.fit_on if refit else None)
     ages = np.full(len(scans), np.nan)
-    ages[used] = numbers_of(scans[used], age)
+    ages[used] = numbers_of(scans[used], age) / PER_YEAR[unit_of(age)]
 
     person = people_of(scans)
     visits = np.zeros((person.max() + 1, len(names)), bool)

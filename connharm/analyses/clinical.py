@@ -9,8 +9,8 @@ import pandas as pd
 
 from connharm.analyses.comparison import compared, listed
 from connharm.analyses.covariates import (
-    age_column,
     numeric_columns,
+    preserved_columns,
     rows_meeting,
     rows_with,
     site_indicators,
@@ -19,6 +19,7 @@ from connharm.analyses.dictionaries import described
 from connharm.analyses.inference import each_measure, partial_spearman, with_false_discovery_rates
 from connharm.cohort import Cohort
 from connharm.design import people_of
+from connharm.design.demographics import AGE, column_of
 from connharm.design.matrix import group_means
 from connharm.errors import DataError, itemized, quoted
 from connharm.methods import Harmonizer
@@ -35,9 +36,9 @@ def check_clinical(
     """Stop if `clinical` could not run on these scans. The estimator need not be fitted."""
     rows_with(scans, [estimator.site, *columns])
     scans = scans[rows_meeting(scans, subset)]
-    problems = []
+    age, problems = column_of(scans, AGE, preserved_columns(estimator)), []
     for column in columns:
-        controlled = _controlled(scans, column)
+        controlled = _controlled(age, column)
         scored = scans[rows_with(scans, [column, *controlled])]
         scores = pd.to_numeric(scored[column], errors="coerce")
         if not np.isfinite(scores).all():
@@ -89,26 +90,31 @@ def clinical(
     estimator = next(iter(models.values()))
     check_clinical(cohort.scans, estimator, columns=columns, subset=subset)
     scans = cohort.scans[rows_meeting(cohort.scans, subset)]
-    if age_column(scans) is None:
-        logger.warning("There is no column 'age', so the correlations do not control for age.")
+    age = column_of(scans, AGE, preserved_columns(estimator))
+    if age is None:
+        logger.warning("There is no column of ages, so the correlations do not control for age.")
 
     def analyse(values: pd.DataFrame, with_site: bool) -> pd.DataFrame:
-        correlate = partial(_correlate, scans, values, estimator.site, with_site)
+        correlate = partial(_correlate, scans, values, estimator.site, age, with_site)
         tables = map(correlate, dict.fromkeys(columns))
         return with_false_discovery_rates(pd.concat(tables, ignore_index=True))
 
     return described("clinical", compared(analyse, scans, measures).assign(subset=subset or "all"))
 
 
-def _controlled(scans: pd.DataFrame, score: str) -> list[str]:
-    age = age_column(scans)
+def _controlled(age: str | None, score: str) -> list[str]:
     return [] if age is None or age == score else [age]
 
 
 def _correlate(
-    scans: pd.DataFrame, measures: pd.DataFrame, site_column: str, with_site: bool, score: str
+    scans: pd.DataFrame,
+    measures: pd.DataFrame,
+    site_column: str,
+    age: str | None,
+    with_site: bool,
+    score: str,
 ) -> pd.DataFrame:
-    controlled = _controlled(scans, score)
+    controlled = _controlled(age, score)
     scored = rows_with(scans, [score, *controlled])
     scans = scans[scored]
     known = numeric_columns(scans, [score, *controlled])

@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 
 from connharm.analyses.comparison import compared, listed
-from connharm.analyses.covariates import age_column, rows_meeting, rows_with, site_indicators
+from connharm.analyses.covariates import preserved_columns, rows_meeting, rows_with, site_indicators
 from connharm.analyses.dictionaries import described
 from connharm.analyses.inference import each_measure, term_effect, with_false_discovery_rates
-from connharm.cohort import Cohort
+from connharm.cohort import PERSON, SCAN, Cohort
 from connharm.design import Coding, people_of
-from connharm.design.coding import default_terms
 from connharm.design.columns import numbers_of
+from connharm.design.demographics import AGE, KINDS, column_of, default_terms
 from connharm.design.terms import columns_of
 from connharm.errors import DataError, UsageError
 from connharm.methods import Harmonizer
@@ -55,7 +55,7 @@ def check_contrast(
     subset: str | None = None,
 ) -> None:
     """Stop if `contrast` could not run on these scans. The estimator need not be fitted."""
-    _groups(scans, estimator.site, column, case, control, subset)
+    _groups(scans, estimator, column, case, control, subset)
 
 
 def contrast(
@@ -88,23 +88,30 @@ def contrast(
     dict
         The table ``contrast``.
     """
-    site_column = next(iter(models.values())).site
-    groups = _groups(cohort.scans, site_column, column, case, control, subset)
+    groups = _groups(cohort.scans, next(iter(models.values())), column, case, control, subset)
     if groups.ages is None:
-        logger.warning("No column 'age' varies here, so the contrast does not control for age.")
+        logger.warning("No column of ages varies here, so the contrast does not control for age.")
     rows = compared(partial(_test_terms, groups), groups.scans, measures)
     asked = {"column": column, "case": case, "control": control, "subset": subset or "all"}
     return described("contrast", rows.assign(**asked))
 
 
 def _groups(
-    scans: pd.DataFrame, site_column: str, column: str, case: str, control: str, subset: str | None
+    scans: pd.DataFrame,
+    estimator: Harmonizer,
+    column: str,
+    case: str,
+    control: str,
+    subset: str | None,
 ) -> _Groups:
     cases, controls = (rows_meeting(scans, f"{column}={level}") for level in (case, control))
     option = f"--contrast {column}={case},{control}"
     if (cases & controls).any():
         raise UsageError(f"{option} names one level twice. Write COLUMN=CASE,CONTROL.")
-    others = scans.drop(columns=column)
+    site_column, preserved = estimator.site, preserved_columns(estimator)
+    # Chosen on the whole table, so that no selection of scans can change what age and sex are.
+    wanted = [PERSON, SCAN, *(column_of(scans, kind, preserved) for kind in KINDS)]
+    others = scans[[name for name in wanted if name in scans and name != column]]
     rows = (cases | controls) & rows_meeting(scans, subset)
     rows &= rows_with(scans, [site_column, *columns_of(default_terms(others[rows]))])
     scans, is_case = scans[rows], cases[rows]
@@ -123,7 +130,7 @@ def _groups(
             "be told from a site difference, by any method. Leave out --contrast."
         )
     coding = Coding.learn(others[rows], None, np.zeros(len(scans), int))
-    age = age_column(scans[coding.columns])
+    age = column_of(scans[coding.columns], AGE)
     ages = None if age is None else numbers_of(scans, age)
     covariates = coding.encode(scans)
     return _Groups(scans, is_case, people, coding.terms, covariates, ages, site_column, sites)

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 
 from connharm.design import rows_where
-from connharm.design.coding import default_terms
 from connharm.design.columns import levels_of, numbers_of, require_columns
-from connharm.design.terms import parse_condition
+from connharm.design.terms import columns_of, parse_condition
+from connharm.methods import Harmonizer
 
 
 def rows_with(scans: pd.DataFrame, columns: list[str]) -> np.ndarray:
@@ -22,9 +22,11 @@ def rows_meeting(scans: pd.DataFrame, condition: str | None) -> np.ndarray:
     return rows
 
 
-def age_column(scans: pd.DataFrame) -> str | None:
-    """The column of ages, however it is capitalised."""
-    return next((term for term in default_terms(scans) if term.strip().casefold() == "age"), None)
+def preserved_columns(estimator: Harmonizer) -> list[str]:
+    """The columns that settle which are age and sex. The estimator need not be fitted."""
+    if estimator.terms is None and hasattr(estimator, "coding_"):
+        return estimator.coding_.columns
+    return columns_of(estimator.terms or ())
 
 
 def site_indicators(scans: pd.DataFrame, column: str) -> np.ndarray:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from connharm.bids.sheets import BLANKS
+from connharm.design.demographics import AGE, PER_YEAR, SEX, unit_of
 from connharm.formats.numbers import explain_ambiguity, is_number, parse_numbers
 from connharm.formats.spreadsheet import Sheet, fold
 
@@ -19,7 +20,6 @@ _LOOKALIKES = {
     **{code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)},
     **{0x00A0: " ", 0x200B: None, 0xFEFF: None},
 }
-_PER_YEAR = {"month": 12, "week": 365.25 / 7, "day": 365.25}
 _CAPPED_AGES = {"89+": "89", "90+": "90"}
 
 
@@ -48,21 +48,30 @@ def code_site(cells: Collection[str]) -> Coding:
 
 
 def code_column(
-    sheet: Sheet, position: int, cells: Collection[str], sidecar: Mapping[str, Any]
+    sheet: Sheet,
+    position: int,
+    cells: Collection[str],
+    sidecar: Mapping[str, Any],
+    kind: str | None,
 ) -> Coding:
-    """Read some cells of a column, in the light of its other cells and of its sidecar entry."""
+    """Read some cells of a column, in the light of its other cells and of its sidecar entry.
+
+    ``kind`` says whether to read it as age or as sex.
+    """
     name = fold(sheet.header[position])
     texts = {cell: _tidy(cell) for cell in cells if cell.strip().lower() not in _MISSING}
-    if name == "age" or name.startswith("age_"):
+    if kind == AGE or name.startswith("age_"):
         texts = {cell: _CAPPED_AGES.get(text, text) for cell, text in texts.items()}
     numbers, ambiguous = _numbers(sheet, position, set(texts.values()))
-    if name == "age":
-        unit = str(sidecar.get("Units", "")).lower().removesuffix("s")
-        numbers = {text: value / _PER_YEAR.get(unit, 1) for text, value in numbers.items()}
+    unit = str(sidecar.get("Units", "")).lower().removesuffix("s")
+    if kind == AGE and unit in PER_YEAR:
+        # Into the unit that the name implies, so that one name means the same in every dataset.
+        step = PER_YEAR[unit] / PER_YEAR[unit_of(name)]
+        numbers = {text: value / step for text, value in numbers.items()}
     texts = {c: number_text(numbers[t]) if t in numbers else t for c, t in texts.items()}
     levels = _levels(sidecar)
     are_codes = "Format" not in sidecar and bool(texts) and levels.keys() >= set(texts.values())
-    if name in ("sex", "gender"):
+    if kind == SEX:
         texts = {cell: _sex(text, levels) for cell, text in texts.items()}
     problem = explain_ambiguity(ambiguous[0]) if ambiguous else None
     return Coding({cell: texts.get(cell) for cell in cells}, are_codes, problem)

@@ -16,6 +16,7 @@ from connharm.bids.sheets import PERSON_COLUMNS, SESSION_COLUMNS
 from connharm.bids.sidecars import read_sidecar_field
 from connharm.bids.sources import Source, find_sources
 from connharm.cohort import PERSON, SCAN, SESSION
+from connharm.design.demographics import KINDS, contenders, kind_of
 from connharm.design.terms import is_diagnosis_like
 from connharm.errors import DataError, itemized
 from connharm.formats.numbers import parse_numbers
@@ -34,7 +35,11 @@ class _Column:
 
 
 def read_covariates(
-    query: Query, scans: Sequence[Scan], site_column: str, used: Collection[str]
+    query: Query,
+    scans: Sequence[Scan],
+    site_column: str,
+    used: Collection[str],
+    as_written: Collection[str] = (),
 ) -> pd.DataFrame:
     """Join participants.tsv, sessions files, phenotype/ and ``--covariates`` to the scans.
 
@@ -43,7 +48,10 @@ def read_covariates(
     site_column
         A column, or a field of the raw DWI sidecars. It is always text.
     used
-        The columns that the run needs. They keep this spelling, and may be absent.
+        The columns that the run needs. They keep this spelling, and may be absent. ``age`` and
+        ``sex`` also stand for their other names.
+    as_written
+        Columns not to read as age or sex, whatever their names.
 
     Returns
     -------
@@ -67,12 +75,19 @@ def read_covariates(
             if name not in (PERSON, SESSION, SCAN) and (position not in keys or name in needed):
                 places[spellings.setdefault(name, header)].append((source, position))
     columns = {
-        name: _merge(found, scans, is_site=name == site_column or fold(name) == "site")
+        name: _merge(
+            found,
+            scans,
+            is_site=name == site_column or fold(name) == "site",
+            kind=None if name in as_written else kind_of(name),
+        )
         for name, found in places.items()
     }
     if fold(site_column) not in (PERSON, SESSION, SCAN):
         _complete_site(columns, query, scans, site_column)
-    _drop_or_refuse(columns, needed.values())
+    filled = [name for name, column in columns.items() if any(column.values)]
+    meant = [name for kind in KINDS if kind in needed for name in contenders(filled, kind, used)]
+    _drop_or_refuse(columns, [*needed.values(), *meant])
     identity = {
         PERSON: [f"sub-{scan.participant}" for scan in scans],
         SESSION: [scan.session and f"ses-{scan.session}" for scan in scans],
@@ -84,19 +99,21 @@ def read_covariates(
     )
 
 
-def _coding(source: Source, position: int, is_site: bool) -> Coding:
+def _coding(source: Source, position: int, is_site: bool, kind: str | None) -> Coding:
     cells = {source.sheet.rows[row][position] for _, row in source.pairs}
     if is_site:
         return code_site(cells)
     sidecar = source.sidecar.get(fold(source.sheet.header[position]), {})
-    return code_column(source.sheet, position, cells, sidecar)
+    return code_column(source.sheet, position, cells, sidecar, kind)
 
 
-def _merge(places: list[tuple[Source, int]], scans: Sequence[Scan], is_site: bool) -> _Column:
+def _merge(
+    places: list[tuple[Source, int]], scans: Sequence[Scan], is_site: bool, kind: str | None
+) -> _Column:
     column = _Column([None] * len(scans))
     first_seen: list = [None] * len(scans)
     for source, position in places:
-        coding, rows = _coding(source, position, is_site), source.sheet.rows
+        coding, rows = _coding(source, position, is_site, kind), source.sheet.rows
         column.is_text |= coding.are_codes
         if coding.problem:
             column.problems.append(f"in {source.sheet.path}, {coding.problem}")

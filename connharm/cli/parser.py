@@ -226,7 +226,7 @@ def _harmonization(add: Any) -> None:
         metavar="TERM",
         help="Biology to keep, such as sex, age^2, spline(age), group:age or category(code); "
         "participant_id for travelling subjects; or none. It replaces the default: age age^2 "
-        "sex, where those columns exist.",
+        "sex, under those or their usual other names, such as age_at_scan and gender.",
     )
     add(
         "--fit-on",

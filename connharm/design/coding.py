@@ -20,10 +20,9 @@ from connharm.design.columns import (
     require_columns,
     scan_name,
 )
-from connharm.design.demographics import spelling_of
+from connharm.design.demographics import default_terms
 from connharm.design.matrix import group_means
 from connharm.design.terms import (
-    DEFAULT_TERMS,
     Factor,
     Term,
     columns_of,
@@ -40,17 +39,6 @@ RANK_TOLERANCE = 1e-7
 MOST_CODES = 6
 # Standard deviations. An old site beside young ones reaches 15, and age in months over 40.
 FARTHEST = 25
-
-
-def default_terms(scans: pd.DataFrame) -> list[str]:
-    """Age, its square and sex, where the table has any value for them."""
-    terms = []
-    for term in DEFAULT_TERMS:
-        name = term.partition("^")[0]
-        column = spelling_of(scans, name)
-        if column is not None and not pd.isna(scans[column].array).all():
-            terms.append(term.replace(name, column))
-    return terms
 
 
 @dataclass

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from connharm.cohort import PERSON, SCAN
+from connharm.design.demographics import AGE, SEX, contenders, kind_of, unit_of
 from connharm.design.terms import GRAMMAR, parse_condition
 from connharm.errors import DataError, UsageError, choices, itemized, quoted
 
@@ -17,7 +18,9 @@ def require_columns(scans: pd.DataFrame, columns: Iterable[str]) -> None:
     absent = [name for name in columns if name not in scans]
     if absent:
         known = [name for name in scans if name != SCAN]
-        problems = [f"{name!r}. {choices(name, known)}" for name in absent]
+        problems = [
+            f"{name!r}. {_namesakes(name, known) or choices(name, known)}" for name in absent
+        ]
         odd = any(mark in name for name in absent for mark in "(+, ")
         remedy = "Correct the name, or add the column to participants.tsv or --covariates."
         remedy += f" {GRAMMAR}" if odd else ""
@@ -31,6 +34,15 @@ def require_columns(scans: pd.DataFrame, columns: Iterable[str]) -> None:
                 "Fill in the values, or leave these scans out (--exclude-incomplete).",
             )
         )
+
+
+def _namesakes(name: str, known: list[str]) -> str:
+    """Point to age or sex under another name. It is not taken: its unit or codes may differ."""
+    kind = kind_of(name)
+    if kind is None or not (others := contenders(known, kind)):
+        return ""
+    alike = f"is in {unit_of(name)}s" if kind == AGE else "has the same codes"
+    return f"The table has {quoted(others)} for {kind}, which may be renamed if it {alike}."
 
 
 def missing_values(scans: pd.DataFrame, columns: Sequence[str]) -> dict[int, str]:
@@ -118,8 +130,8 @@ def holds_numbers(scans: pd.DataFrame, column: str) -> bool:
     is_number = np.array([_is_number(value) for value in distinct])
     if is_number.all():
         # A few numerals kept as text are codes; many are a quantity that was read as text.
-        return len(distinct) > 10 or not isinstance(distinct[0], str) or column.casefold() == "age"
-    if is_number[codes].mean() >= 0.5 or column.casefold() == "age":
+        return len(distinct) > 10 or not isinstance(distinct[0], str) or kind_of(column) == AGE
+    if is_number[codes].mean() >= 0.5 or kind_of(column) == AGE:
         numbers_of(scans, column)
     return False
 
@@ -158,7 +170,7 @@ def rows_where(scans: pd.DataFrame, condition: str | None) -> np.ndarray:
     spellings = [value.casefold()]
     if _is_number(value) and pd.api.types.is_numeric_dtype(scans[column]):
         spellings.append(level_text(float(value)))
-    if column.casefold() == "sex" and spellings[0] in ("male", "female", "other"):
+    if kind_of(column) == SEX and spellings[0] in ("male", "female", "other"):
         spellings.append(spellings[0][0])
     for code, level in enumerate(levels):
         if level.casefold() in spellings:

@@ -1,28 +1,98 @@
-"""Age and sex, for the steps that use them where a table has them, in any capitalisation."""
+"""Which columns hold age and sex, under the names that real tables give them."""
+
+import re
+from collections.abc import Collection, Iterable
 
 import numpy as np
 import pandas as pd
 
-from connharm.design.columns import level_text
+from connharm.design.terms import DEFAULT_TERMS
+from connharm.errors import UsageError, quoted
+
+AGE, SEX = "age", "sex"
+KINDS = (AGE, SEX)
+PER_YEAR = {"year": 1.0, "month": 12.0, "week": 365.25 / 7, "day": 365.25}
+
+# Whole names are matched, so that age_of_onset or brain_age, with a word more, are never taken.
+_WHOSE = "(participant|subject|subj|sub|patient|pt|child|demo|nacc)?"
+_WHEN = "(mri|mriscan|scan|scanning|imaging|acquisition|visit|session|exam|interview|assessment)"
+_UNIT = "(in)?((?P<year>y|yrs?|years?)|(?P<month>mos?|months?)|(?P<week>weeks?)|(?P<day>days?))"
+_NAMES = {
+    AGE: re.compile(
+        f"{_WHOSE}(chronological|chron|current|{_WHEN})?age((at)?(timeof)?{_WHEN})?({_UNIT})?"
+        f"(at{_WHEN})?"
+    ),
+    SEX: re.compile(
+        f"{_WHOSE}(biological|bio|birth|natal|assigned|genetic|(self)?reported)?(sex|gender)"
+        "((assigned)?atbirth)?(code|mf)?"
+    ),
+}
 
 
-def spelling_of(scans: pd.DataFrame, name: str) -> str | None:
-    """How the table spells this lower-case column name, if it has the column."""
-    return next((column for column in scans if str(column).strip().casefold() == name), None)
+def _letters(column: object) -> str:
+    return re.sub(r"[\s_.,/()\[\]-]", "", str(column).casefold())
 
 
-def column_or_missing(scans: pd.DataFrame, name: str) -> pd.Series:
-    column = spelling_of(scans, name)
-    return pd.Series(np.nan, scans.index) if column is None else scans[column]
+def kind_of(column: object) -> str | None:
+    """``age`` or ``sex`` if this is one of the usual names for it."""
+    return next((kind for kind in KINDS if _NAMES[kind].fullmatch(_letters(column))), None)
 
 
-def ages_of(scans: pd.DataFrame) -> np.ndarray:
-    """Each scan's age, or NaN where it is not a number or there is no such column."""
-    ages = np.asarray(pd.to_numeric(column_or_missing(scans, "age"), errors="coerce"), dtype=float)
-    return np.where(np.isfinite(ages), ages, np.nan)
+def unit_of(column: str) -> str:
+    """The unit that the name of a column of ages implies, as a key of ``PER_YEAR``."""
+    if (name := _letters(column)) == "interviewage":
+        return "month"  # As the NIMH Data Archive defines it.
+    match = _NAMES[AGE].fullmatch(name)
+    return next((unit for unit in PER_YEAR if match and match[unit]), "year")
 
 
-def sexes_of(scans: pd.DataFrame) -> np.ndarray:
-    """Each scan's sex as text, which is empty where it is unknown."""
-    sexes = column_or_missing(scans, "sex")
-    return np.array(["" if pd.isna(sex) else level_text(sex) for sex in sexes])
+def contenders(columns: Iterable[str], kind: str, preserved: Collection[str] = ()) -> list[str]:
+    """The columns that could hold age or sex: the exact name first, then a preserved one."""
+    found = [column for column in columns if kind_of(column) == kind]
+    exact = [column for column in found if _letters(column) == kind]
+    return exact[:1] or [column for column in found if column in preserved] or found
+
+
+def _contenders_in(scans: pd.DataFrame, kind: str, preserved: Collection[str]) -> list[str]:
+    filled = (c for c in scans if kind_of(c) == kind and not pd.isna(scans[c].array).all())
+    return contenders(filled, kind, preserved)
+
+
+def column_of(scans: pd.DataFrame, kind: str, preserved: Collection[str] = ()) -> str | None:
+    """The column of age or sex, or None if no such column has a value. Stops if several could."""
+    found = _contenders_in(scans, kind, preserved)
+    if len(found) > 1:
+        raise UsageError(
+            f"Several columns look like {kind}: {quoted(found)}. Rename the right one to {kind!r}, "
+            "or name it alone of these among the terms of --preserve (in Python, preserve)."
+        )
+    return found[0] if found else None
+
+
+def column_if_clear(scans: pd.DataFrame, kind: str, preserved: Collection[str] = ()) -> str | None:
+    """As `column_of`, for steps that can do without: None too if several columns could be meant."""
+    found = _contenders_in(scans, kind, preserved)
+    return found[0] if len(found) == 1 else None
+
+
+def default_terms(scans: pd.DataFrame, preserved: Collection[str] = ()) -> list[str]:
+    """Age, its square and sex, where the table has any value for them."""
+    columns = {kind: column_of(scans, kind, preserved) for kind in KINDS}
+    parts = (term.partition("^") for term in DEFAULT_TERMS)
+    return [f"{columns[kind]}{mark}{power}" for kind, mark, power in parts if columns[kind]]
+
+
+def ages_of(scans: pd.DataFrame, preserved: Collection[str] = ()) -> np.ndarray:
+    """Each scan's age in years, or NaN where it is not a number or no column clearly holds it."""
+    column = column_if_clear(scans, AGE, preserved)
+    if column is None:
+        return np.full(len(scans), np.nan)
+    ages = np.asarray(pd.to_numeric(scans[column], errors="coerce"), dtype=float)
+    return np.where(np.isfinite(ages), ages / PER_YEAR[unit_of(column)], np.nan)
+
+
+def sexes_of(scans: pd.DataFrame, preserved: Collection[str] = ()) -> np.ndarray:
+    """Each scan's sex as text, which is empty where it is unknown. The code 1.0 is ``1``."""
+    column = column_if_clear(scans, SEX, preserved)
+    sexes = [None] * len(scans) if column is None else scans[column]
+    return np.array(["" if pd.isna(sex) else str(sex).removesuffix(".0") for sex in sexes])

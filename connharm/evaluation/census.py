@@ -6,6 +6,7 @@ from scipy import special
 
 from connharm.cohort import PERSON, SCAN, edge_nodes
 from connharm.design.columns import level_text
+from connharm.design.demographics import AGE, KINDS, column_if_clear, kind_of
 from connharm.design.diagnoses import MOST_LEVELS
 from connharm.design.terms import is_diagnosis_like, parse_condition
 from connharm.evaluation.results import Rows, skipped
@@ -85,6 +86,7 @@ def _columns_of_interest(study: Study) -> dict[str, str]:
     """The covariates to describe, and how the model protects each."""
     model, scans = study.shared, study.cohort.scans
     fitted_on = parse_condition(model.fit_on)[0] if model.fit_on else None
+    demographics = [column_if_clear(scans, kind, model.coding_.columns) for kind in KINDS]
     columns = {}
     for name in scans.columns.difference([model.site, PERSON, SCAN], sort=False):
         is_diagnosis = is_diagnosis_like(str(name)) and scans[name].nunique() <= MOST_LEVELS
@@ -92,7 +94,7 @@ def _columns_of_interest(study: Study) -> dict[str, str]:
             columns[name] = "preserved"
         elif name == fitted_on:
             columns[name] = "fitted on"
-        elif is_diagnosis or str(name).strip().casefold() in ("age", "sex"):
+        elif is_diagnosis or name in demographics:
             columns[name] = "no"
     return {name: how for name, how in columns.items() if scans[name].notna().any()}
 
@@ -100,8 +102,10 @@ def _columns_of_interest(study: Study) -> dict[str, str]:
 def _values(study: Study, column: str) -> np.ndarray:
     """Floats for a quantity, and text objects for a category."""
     values = study.cohort.scans[column]
-    if column.strip().casefold() == "age" and not np.isnan(study.roster.age).all():
-        return study.roster.age
+    if kind_of(column) == AGE:
+        ages = np.asarray(pd.to_numeric(values, errors="coerce"), dtype=float)
+        if np.isfinite(ages).any():
+            return np.where(np.isfinite(ages), ages, np.nan)
     is_coded = is_diagnosis_like(column) or f"category({column})" in study.shared.coding_.levels
     if pd.api.types.is_numeric_dtype(values) and values.nunique() > 2 and not is_coded:
         return values.to_numpy(float)

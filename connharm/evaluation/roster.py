@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -11,7 +12,7 @@ import pandas as pd
 from connharm.cohort import SCAN, SESSION
 from connharm.design import Design, people_of
 from connharm.design.columns import levels_of
-from connharm.design.demographics import ages_of, column_or_missing, sexes_of
+from connharm.design.demographics import ages_of, sexes_of
 from connharm.design.sites import FEWEST_PEOPLE
 
 
@@ -29,7 +30,7 @@ class Roster(Design):
         Whether the scan meets ``fit_on``. Site effects are judged on these alone, since sites
         may truly differ in their other people. Only they have ``covariates``.
     age, sex
-        NaN and the empty text where unknown.
+        In years, and as text. NaN and the empty text where unknown.
     """
 
     row: np.ndarray
@@ -41,13 +42,19 @@ class Roster(Design):
 
     @classmethod
     def of(
-        cls, scans: pd.DataFrame, site_column: str, eligible: np.ndarray, covariates: np.ndarray
+        cls,
+        scans: pd.DataFrame,
+        site_column: str,
+        eligible: np.ndarray,
+        covariates: np.ndarray,
+        preserved: Collection[str] = (),
     ) -> Roster:
+        """``preserved`` settles which columns are age and sex, where several could be."""
         site, names = levels_of(scans, site_column)
         person = people_of(scans)
         sizes = Design(tuple(names), site, person, covariates).people_per_site
         by_size = np.argsort(-sizes, kind="stable")
-        session = pd.factorize(column_or_missing(scans, SESSION))[0]
+        session = pd.factorize(scans[SESSION])[0] if SESSION in scans else np.full(len(scans), -1)
         return cls(
             tuple(names[code] for code in by_size),
             np.argsort(by_size)[site],
@@ -57,8 +64,8 @@ class Roster(Design):
             scan=scans[SCAN].to_numpy(object),
             session=np.where(session < 0, -1 - np.arange(len(scans)), session),
             eligible=eligible,
-            age=ages_of(scans),
-            sex=sexes_of(scans).astype(object),
+            age=ages_of(scans, preserved),
+            sex=sexes_of(scans, preserved).astype(object),
         )
 
     def __getitem__(self, rows: Any) -> Roster:

@@ -165,7 +165,7 @@ def roster_for(cohort: Cohort, model: Harmonizer) -> tuple[Roster, Rows]:
         notes += note("covariates", "restricted", text, "Give their columns for every scan.")
     covariates = np.zeros((len(scans), coded.shape[1]))
     covariates[eligible] = coded
-    return Roster.of(scans, model.site, eligible, covariates), notes
+    return Roster.of(scans, model.site, eligible, covariates, model.coding_.columns), notes
 
 
 def inside(mask: np.ndarray, block: np.ndarray) -> np.ndarray:

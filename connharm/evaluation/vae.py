@@ -65,7 +65,8 @@ def evaluate_vae(
     assert isinstance(model, SiteVAE)
     random, notes = np.random.default_rng(seed), []
     # A saved model may be applied to scans without the column that chose its fitted ones.
-    everyone = roster_of(cohort.scans, model.site, model.fit_on if refit else None)
+    fit_on = model.fit_on if refit else None
+    everyone = roster_of(cohort.scans, model.site, fit_on, model.coding_.columns)
     most = BUDGETS["full"].local_efficiency_scans(len(cohort.nodes))
     affordable = first_places(turns(everyone.site, np.random.default_rng(seed)), most)
     rows = {"vaescans": _per_scan(cohort, everyone, np.flatnonzero(affordable), model, seed)}

@@ -1,5 +1,6 @@
 """Newlin et al.'s test of the VAE: matched people of two sites, whom training never saw."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import partial
 
@@ -44,8 +45,10 @@ class Split:
         return others.row[np.isin(others.person, np.concatenate(chosen))]
 
 
-def roster_of(scans: pd.DataFrame, site: str, fit_on: str | None) -> Roster:
-    return Roster.of(scans, site, rows_where(scans, fit_on), np.empty((len(scans), 0)))
+def roster_of(
+    scans: pd.DataFrame, site: str, fit_on: str | None, preserved: Collection[str] = ()
+) -> Roster:
+    return Roster.of(scans, site, rows_where(scans, fit_on), np.empty((len(scans), 0)), preserved)
 
 
 def matched_split(

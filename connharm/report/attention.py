@@ -48,6 +48,13 @@ def findings(results: Results, lead: str) -> list[Finding]:
 
 
 def _of_the_run(results: Results) -> Iterator[Finding]:
+    if lacking := results.not_found:
+        outcome = "it was not" if len(lacking) == 1 else "neither was"
+        text = (
+            f"No column looks like {' or '.join(lacking)}, so {outcome} preserved: any such effect "
+            "that goes with site was removed. Add the column, or name it with --preserve."
+        )
+        yield Finding(WARNING, "confounding", text)
     if results.has("excluded"):
         count = counted(results.tables["excluded"]["scan_id"].nunique(), "scan")
         yield Finding(WARNING, "left out", f"Left out for lack of data: {count}.")

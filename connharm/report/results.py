@@ -30,6 +30,11 @@ class Results:
         """What to call the figures for which nobody was held out."""
         return SAVED_MODEL if self.settings["model"] else IN_FIT
 
+    @property
+    def not_found(self) -> list[str]:
+        """Age or sex, if the default terms had no column for them. Older records do not say."""
+        return self.settings.get("not_found", [])
+
     @cached_property
     def sites(self) -> list[str]:
         """All sites, largest first."""

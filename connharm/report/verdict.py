@@ -173,6 +173,8 @@ def _biology(results: Results, kept: Figures, warned: set[str]) -> Answer:
         evidence.append("A rise may be preserved covariates leaking in.")
     if "biology" in warned:
         verdict = Verdict("No: see the warning", BAD)
+    elif results.not_found:
+        verdict = Verdict(f"{listed(results.not_found).capitalize()} not preserved", MIXED)
     elif all(row["sample"] == IN_FIT for row in checks.values()):
         verdict = Verdict("Not tested on new people", NEUTRAL)
     elif fell:

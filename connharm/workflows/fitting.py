@@ -11,7 +11,7 @@ from connharm.bids.derivatives.sidecars import digest
 from connharm.catalogue import DEFAULT_METHOD, METHODS
 from connharm.cohort import PERSON
 from connharm.design import rows_where
-from connharm.design.coding import default_terms
+from connharm.design.demographics import AGE, KINDS, column_if_clear, default_terms, unit_of
 from connharm.design.terms import DEFAULT_TERMS, columns_of, parse_condition
 from connharm.errors import quoted
 from connharm.methods import ConsistencyThreshold, Harmonizer, fit_masked, method_class
@@ -93,6 +93,7 @@ def fit_models(loaded: Loaded, names: list[str]) -> dict[str, Harmonizer]:
         "reference_site": options.reference_site,
         "fit_on": options.fit_on,
     }
+    not_found = _announce_demographics(options, cohort.scans)
     fit_id = _fit_id(loaded, None, shared, masking)
     offered = shared | {
         "ignore_columns": list(options.ignore_column),
@@ -113,8 +114,23 @@ def fit_models(loaded: Loaded, names: list[str]) -> dict[str, Harmonizer]:
         models[name] = model = fit_masked(estimator, cohort, mask)
         model.design_of(cohort.scans)  # Scans outside --fit-on may have a level that it lacks.
         model.provenance_ = provenance(loaded, masking, dict.fromkeys(model.sites_, fit_id))
+        model.provenance_["not_found"] = not_found
     logger.info("Sites: %s. Preserved: %s.", quoted(model.sites_), quoted(model.coding_.terms))
     return models
+
+
+def _announce_demographics(options: Options, scans: pd.DataFrame) -> list[str]:
+    """Log which columns stand for age and sex, and return those that the default terms lack."""
+    not_found = []
+    for kind in KINDS:
+        column = column_if_clear(scans, kind, columns_of(options.preserve or ()))
+        if column is None and options.preserve is None:
+            logger.warning("No column looks like %s, so it is not preserved.", kind)
+            not_found.append(kind)
+        elif column not in (None, kind):
+            unit = f", in {unit_of(str(column))}s" * (kind == AGE)
+            logger.info("Taking the column %r as %s%s.", column, kind, unit)
+    return not_found
 
 
 def _preserved_terms(options: Options, scans: pd.DataFrame) -> list[str] | None:

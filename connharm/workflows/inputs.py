@@ -20,6 +20,7 @@ from connharm.bids.scans import Selection
 from connharm.cohort import SCAN
 from connharm.errors import ModelError, NothingSelectedError, UsageError
 from connharm.formats.nodes import read_nodes
+from connharm.formats.spreadsheet import fold
 from connharm.workflows.node_order import MODEL, NodeOrder
 from connharm.workflows.options import DEFAULT_SITE_COLUMN, Options
 from connharm.workflows.settings import ScanSettings, settle
@@ -32,7 +33,10 @@ logger = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Inputs:
-    """The scans of one atlas and measure, and how they are to be prepared."""
+    """The scans of one atlas and measure, and how they are to be prepared.
+
+    ``as_written`` are a saved model's columns that its fit did not read as age or sex.
+    """
 
     options: Options
     query: Query
@@ -40,12 +44,13 @@ class Inputs:
     settings: ScanSettings
     nodes: pd.DataFrame | None
     model_nodes: NodeOrder | None
+    as_written: tuple[str, ...] = ()
 
     def covariates(self, used: Collection[str], site: str | None = None) -> pd.DataFrame:
         """A row per scan, with every covariate that the dataset has."""
         site = site or self.options.site_column or DEFAULT_SITE_COLUMN
         used = list(dict.fromkeys([*used, *self.settings.columns]))
-        return read_covariates(self.query, self.selection.scans, site, used)
+        return read_covariates(self.query, self.selection.scans, site, used, self.as_written)
 
     @property
     def pooled_names(self) -> dict[str, str]:
@@ -101,9 +106,19 @@ def gather_inputs(
                 settle(options, made.get("participant"), stored),
                 selection.nodes if nodes is None else read_nodes(nodes),
                 NodeOrder(tuple(made["nodes"]), MODEL) if made else None,
+                _as_written(model),
             )
         )
     return gathered
+
+
+def _as_written(model: Harmonizer | None) -> tuple[str, ...]:
+    """A model must meet its columns in the units and codes that it was fitted on."""
+    if model is None or not model.provenance_:
+        return ()
+    # Files of format 1 do not list them: only these three names were then known.
+    recoded = model.provenance_.get("recoded_columns", ("age", "sex", "gender"))
+    return tuple(column for column in model.coding_.columns if fold(column) not in recoded)
 
 
 def _find(

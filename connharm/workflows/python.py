@@ -6,7 +6,7 @@ from os import PathLike
 from pathlib import Path
 
 from connharm.cohort import Cohort
-from connharm.design.coding import default_terms
+from connharm.design.demographics import KINDS, default_terms
 from connharm.errors import UsageError
 from connharm.workflows.inputs import gather_inputs
 from connharm.workflows.loading import load
@@ -69,7 +69,7 @@ def load_cohort(
     inputs, *others = gather_inputs(options)
     if others:
         raise UsageError("A cohort holds one atlas. Call load_cohort once for each.")
-    table = inputs.covariates(["age", "sex"])
+    table = inputs.covariates(KINDS)
     wanted = [site_column, *default_terms(table)] if exclude_incomplete else []
     needed = [column for column in wanted if column in table]
     with Workspace(Path(), mem_mb=sys.maxsize) as workspace:

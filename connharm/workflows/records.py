@@ -107,6 +107,7 @@ def _record(loaded: Loaded, models: Mapping[str, Harmonizer]) -> dict[str, Any]:
             **mask_settings(model),
             "site_column": model.site,
             "preserve": [*model.coding_.terms, *[PERSON] * model.absorbs_people],
+            "not_found": model.provenance_.get("not_found", []),
             "fit_on": options.fit_on or model.fit_on,
             "reference_site": model.reference_site,
             "offset": options.offset,

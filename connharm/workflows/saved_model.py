@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from connharm.bids.derivatives.sidecars import digest
+from connharm.design.demographics import kind_of
 from connharm.design.terms import parse_terms, term_name
 from connharm.errors import ModelError
+from connharm.formats.spreadsheet import fold
 from connharm.workflows.loading import Loaded
 from connharm.workflows.options import Options
 from connharm.workflows.settings import require_agreement
@@ -115,5 +117,6 @@ def provenance(loaded: Loaded, mask: Mapping[str, Any], fit_ids: dict[str, str])
         "nodes": loaded.cohort.nodes["label"].tolist(),
         "participant": loaded.inputs.settings.portable,
         **mask,
+        "recoded_columns": sorted(fold(name) for name in loaded.cohort.scans if kind_of(name)),
         "fit_ids": fit_ids,
     }
