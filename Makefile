@@ -20,6 +20,7 @@ lint: $(VENV)/.test
 	$(BIN)/lint-imports
 
 # PARTS chooses among the modules of benchmarks/, as in: make bench PARTS="methods graph"
+# CONNHARM_COHORT names the folder of the real cohort.
 bench: $(VENV)/.bench
 	$(BIN)/python -m benchmarks $(PARTS)
 

@@ -4,9 +4,11 @@ import platform
 import sys
 from importlib import import_module
 
+from benchmarks.figures import show
+from benchmarks.real import MissingCohortError, RefusedError
 from connharm.parallel import resources
 
-PARTS = ("methods", "graph", "commands", "vae", "added_sites", "biobank")
+PARTS = ("methods", "graph", "commands", "vae", "added_sites", "scorecard", "trials", "biobank")
 
 
 def main(parts: list[str]) -> int:
@@ -14,9 +16,11 @@ def main(parts: list[str]) -> int:
     missed = 0
     for part in parts or PARTS:
         print(f"\n{part}", flush=True)
-        for figure in import_module(f"benchmarks.{part}").run():
-            print(figure, flush=True)
-            missed += not figure.holds
+        try:
+            missed += show(import_module(f"benchmarks.{part}").run())
+        except (MissingCohortError, RefusedError) as error:
+            print(f"MISSED {error}", flush=True)
+            missed += 1
     return 1 if missed else 0
 
 

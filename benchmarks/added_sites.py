@@ -7,16 +7,14 @@ import pandas as pd
 from scipy.stats import rankdata
 
 from benchmarks.figures import Figure
+from benchmarks.real import load_real
 from connharm.catalogue import METHODS
 from connharm.cohort import Cohort
 from connharm.methods import fit_cohort, method_class
-from tests.cohorts import REAL, load_packed
 
 
 def run() -> Iterator[Figure]:
-    if not REAL.is_dir():
-        return
-    cohort = load_packed(REAL)
+    cohort = load_real()
     for method in METHODS:
         shifts = site_shifts(cohort, method).mean()
         yield Figure(

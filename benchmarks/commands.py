@@ -15,12 +15,12 @@ import numpy as np
 
 from benchmarks.figures import Figure, best_time
 from benchmarks.methods import statsmodels_seconds_per_edge
+from benchmarks.real import load_real
 from connharm import ConsistencyThreshold, simulate_cohort, to_matrices
 from connharm.cohort import Cohort
 from connharm.parallel import map_tasks, resources
 from connharm.simulate import Simulation
 from connharm.workflows.demo import write_dataset
-from tests.cohorts import REAL, load_packed
 from tests.producers import write_bids
 
 CONNHARM = Path(sys.executable).with_name("connharm")
@@ -53,6 +53,8 @@ def run() -> Iterator[Figure]:
         seconds(folder / "warm", "group")  # Compiles, once per installation.
         yield from _group_runs(folder)
         yield from _participant_jobs(folder)
+        real = seconds(write_bids(load_real(), folder / "real", "qsirecon"), "group")
+        yield Figure("default group run, 910 real scans", real, "s", at_most=30)
 
 
 def _group_runs(folder: Path) -> Iterator[Figure]:
@@ -71,9 +73,6 @@ def _group_runs(folder: Path) -> Iterator[Figure]:
     tenfold = seconds(folder / "tenfold", "group")
     detail = f"{tenfold:.0f} s for 15,030 scans."
     yield Figure("ten times the scans", tenfold / ours, "times as long", at_most=12, detail=detail)
-    if REAL.is_dir():
-        real = seconds(write_bids(load_packed(REAL), folder / "real", "qsirecon"), "group")
-        yield Figure("default group run, 910 real scans", real, "s", at_most=30)
 
 
 def _authors_seconds(cohort: Cohort) -> float:

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.figures import Figure, best_time
+from benchmarks.real import load_real
 from connharm.cohort import PERSON, Cohort
 from connharm.methods import fit_cohort
 from connharm.methods.vae import SiteVAE, require_backend
 from connharm.methods.vae.presets import PRESETS
 from connharm.parallel import map_tasks
-from tests.cohorts import REAL, load_packed
 from tests.evaluation.vae_experiments import CONSISTENCY, matched_d, simulated_d
 
 TRAINING_SCANS, PAIRS, NODES = (347, 324), 77, 84
@@ -24,10 +24,9 @@ TIMED_EPOCHS = 3
 def run() -> Iterator[Figure]:
     require_backend("cpu")
     yield from _at_the_papers_size()
-    if REAL.is_dir():
-        real = load_packed(REAL)
-        yield _beside_the_floor(real)
-        yield from _training_time(real)
+    real = load_real()
+    yield _beside_the_floor(real)
+    yield from _training_time(real)
 
 
 def _at_the_papers_size() -> Iterator[Figure]:

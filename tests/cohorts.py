@@ -1,5 +1,6 @@
 """Where the packed cohorts are, and how to load them."""
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +10,7 @@ from connharm.cohort import Cohort, to_edges
 
 ROOT = Path(__file__).resolve().parents[1]
 SHARED = ROOT.parent / "shared"
-REAL = SHARED / "data" / "ndmg4"
+REAL = Path(os.environ.get("CONNHARM_COHORT") or SHARED / "data" / "ndmg4")
 REFERENCE = ROOT / "tests" / "data" / "reference"
 
 

@@ -9,7 +9,7 @@ from tests.cohorts import REAL, REFERENCE, load_packed
 def real_cohort():
     """910 real scans from four sites, unthresholded."""
     if not REAL.is_dir():
-        pytest.skip("the real cohort is not at ../shared/data/ndmg4")
+        pytest.skip(f"the real cohort is not at {REAL}: set CONNHARM_COHORT")
     return load_packed(REAL)
 
 
