@@ -66,3 +66,14 @@ def test_an_estimator_gives_the_same_under_other_names_and_units():
     np.testing.assert_allclose(model.transform(cohort.edges, covariates=scans), expected, atol=1e-6)
     with pytest.raises(UsageError, match=r"has 'age' for age, .* if it is in months"):
         model.transform(cohort.edges, covariates=cohort.scans)
+
+
+def test_the_vaes_heads_learn_them_in_years():
+    pytest.importorskip("torch")
+    cohort = small_cohort()
+    scans = cohort.scans.rename(columns={"age": "age_months", "sex": "gender"})
+    scans["age_months"] *= 12
+    model = connharm.SiteVAE(epochs=1, device="cpu").fit(cohort.edges, covariates=scans)
+    predicted = model.predict_heads(cohort.edges, covariates=scans)
+    assert cohort.scans["age"].min() < predicted["age"].mean() < cohort.scans["age"].max()
+    assert set(predicted["sex"]) <= {"F", "M"}
