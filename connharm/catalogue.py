@@ -21,6 +21,8 @@ METHODS = {
     "vae": Method("vae", "SiteVAE", "a site-conditional variational autoencoder"),
 }
 DEFAULT_METHOD = "hurdle"
+# A method has inflated a weight that it raises to this many times the edge's largest input.
+INFLATION = 10
 
 
 def desc_label(method: str) -> str:

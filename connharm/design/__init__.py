@@ -3,5 +3,6 @@
 from connharm.design.coding import Coding
 from connharm.design.columns import people_of, rows_where
 from connharm.design.matrix import Design
+from connharm.design.ranges import Ranges
 
-__all__ = ["Coding", "Design", "people_of", "rows_where"]
+__all__ = ["Coding", "Design", "Ranges", "people_of", "rows_where"]

@@ -60,6 +60,12 @@ class Coding:
         """The columns of the scans table that the terms read."""
         return columns_of(self.terms)
 
+    @property
+    def quantities(self) -> list[str]:
+        """Those of `columns` that are read as numbers, and never as categories."""
+        categories = columns_of(self.levels)
+        return [column for column in self.columns if column not in categories]
+
     def encode(self, scans: pd.DataFrame) -> np.ndarray:
         """The covariates, (scans, p), with mean 0 and variance 1 over the fitted scans."""
         require_columns(scans, self.columns)

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from connharm.catalogue import INFLATION
 from connharm.errors import quoted
 from connharm.evaluation.dictionary.terms import UNHARMONIZED
 from connharm.evaluation.statistics import CHANCE, SIGNIFICANCE
 from connharm.evaluation.study import Study
 from connharm.evaluation.summary import Frames, noise_margins
-from connharm.evaluation.tally import INFLATION
 
 WARNING, NOTE = "warning", "note"
 
@@ -23,6 +23,8 @@ ZEROED_WEIGHT = 0.05
 EMPTY_SHARE = 0.1
 THIN_SHARE = 0.1
 INFLATED_PER_SCAN = 0.1
+# The distance beyond a covariate's fitted range, in widths of that range, that is a warning.
+FAR_OUTSIDE = 0.25
 MOSTLY_LEFT = 0.5
 # The largest fall in a preservation figure that goes without a warning.
 BIOLOGY_LOST = {"retest_id": 0.1, "sex_auc": 0.1, "age_r": 0.15, "order_kept": 0.2, "age_tpr": 0.5}
@@ -40,6 +42,7 @@ def find(study: Study, tables: Frames) -> pd.DataFrame:
     found = [
         *_outcomes(tables),
         *_changes(tables),
+        *_ranges(study),
         *_confounding(tables),
         *_sites(study),
         *_models(study),
@@ -87,6 +90,11 @@ def _models(study: Study) -> Iterator[Finding]:
         yield Finding(NOTE, "constant edges", text)
     for method, model in study.models.items():
         yield from (Finding(NOTE, "model", text, method) for text in model.findings())
+
+
+def _ranges(study: Study) -> Iterator[Finding]:
+    for text, distance in study.shared.outside_range(study.cohort.scans):
+        yield Finding(WARNING if distance >= FAR_OUTSIDE else NOTE, "range", text)
 
 
 def _confounding(tables: Frames) -> Iterator[Finding]:

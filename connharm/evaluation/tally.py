@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from connharm.catalogue import INFLATION
 from connharm.cohort import PERSON, edge_nodes
 from connharm.evaluation.dictionary.terms import UNHARMONIZED
 from connharm.evaluation.results import Rows, labelled
@@ -13,7 +14,6 @@ from connharm.evaluation.roster import Roster, first_places, turns
 from connharm.evaluation.statistics import correlations, ratio
 from connharm.evaluation.study import Study, inside
 
-INFLATION = 10
 TYPICAL_SCANS = 200
 OUTLIER_Z = 5
 FEWEST_FOR_OUTLIERS = 5
@@ -35,7 +35,9 @@ def tally_scans(study: Study) -> Rows:
             np.maximum(highest, largest, out=highest)
         counts = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         if method == UNHARMONIZED:
-            ceiling = INFLATION * highest
+            # A few new scans say little of how large an edge may be, but their model knows.
+            fitted = 0 if study.refit else study.shared.largest_[mask]
+            ceiling = INFLATION * np.maximum(highest, fitted)
         scans = _scans(counts, study)
         tables = [
             ("scans", scans),
@@ -100,8 +102,7 @@ def _scans(counts: dict[str, np.ndarray], study: Study) -> pd.DataFrame:
             "similarity": counts["similarity"],
             "zeroed_edges": counts["zeroed_edges"],
             "zeroed_weight_share": ratio(counts["zeroed_weight"], counts["input_weight"]),
-            # A few new scans say nothing of how large an edge may be.
-            "inflated_edges": counts["inflated_edges"] if study.refit else np.nan,
+            "inflated_edges": counts["inflated_edges"],
         }
     )
     return scans.assign(**_outliers(scans, roster))
@@ -132,7 +133,7 @@ def _site_weights(
     people = scans[["total_weight", "density"]].groupby([roster.site, roster.person]).mean()
     by_site = people.groupby(level=0)
     zeroed = total(counts["zeroed_edges"])
-    inflated = scans["inflated_edges"].groupby(roster.site).sum(min_count=1)
+    inflated = scans["inflated_edges"].groupby(roster.site).sum()
     return pd.concat([by_site.mean(), by_site.std().add_suffix("_sd")], axis=1).assign(
         site=roster.sites,
         scans=roster.scans_per_site,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import asdict, replace
@@ -16,9 +17,10 @@ from sklearn.utils.validation import check_is_fitted
 
 from connharm.blocks import EdgeArray, map_scan_blocks, select, stacked
 from connharm.cohort import PERSON
-from connharm.design import Coding, Design, diagnoses, people_of, rows_where, sites
+from connharm.design import Coding, Design, Ranges, diagnoses, people_of, rows_where, sites
 from connharm.design.columns import codes_among, level_text, levels_of, refuse_respellings
 from connharm.design.columns import require_columns as require
+from connharm.design.ranges import Outside
 from connharm.design.terms import parse_condition
 from connharm.errors import DataError, ModelError, UsageError, choices
 from connharm.methods.finishing import finished
@@ -26,6 +28,8 @@ from connharm.methods.model_file import write_model_file
 from connharm.methods.training import Training, surveyed
 from connharm.tables import Table
 from connharm.transformer import EdgeTransformer, refuse_bad_weights, shaped_like
+
+logger = logging.getLogger(__name__)
 
 Parameters = dict[str, np.ndarray]
 
@@ -64,6 +68,10 @@ class Harmonizer(EdgeTransformer, ABC):
     mask_, active_
         Per edge: whether it is kept (the others become 0), and whether it is modelled (kept
         edges that were constant in the fit are returned unchanged).
+    ranges_
+        The fitted range of each numeric covariate. Beyond it, effects are held at its end.
+    largest_
+        Each edge's largest fitted weight, rounded up to a power of 2.
     parameters_
         The learnt arrays. Those whose name starts with ``site_`` have one row per site.
     provenance_
@@ -135,6 +143,7 @@ class Harmonizer(EdgeTransformer, ABC):
         self.mask_ = np.ones(edges.shape[1], bool) if mask is None else np.array(mask, bool)
         found = surveyed(edges, scans, rows, design)
         self.active_ = self.mask_ & found.varies
+        self.largest_ = np.ldexp(found.largest > 0, np.frexp(found.largest)[1], dtype=float)
         if not (self.active_ & found.estimable.any(axis=0)).any():
             raise DataError(
                 "No edge varies between the fitted scans and is present in enough of them, so "
@@ -152,6 +161,8 @@ class Harmonizer(EdgeTransformer, ABC):
         check_is_fitted(self, "parameters_")
         edges, scans = self._unpack(X, covariates, fitting=False)
         blocks = map_scan_blocks(self.harmonize_block, edges, self.design_of(scans))
+        for outside in self.outside_range(scans):
+            logger.warning("%s: %s", self.name, outside.text)
         try:
             return shaped_like(X, stacked(blocks, like=edges))
         except _BadWeightError:
@@ -169,6 +180,7 @@ class Harmonizer(EdgeTransformer, ABC):
 
         The model itself, and the results of its own sites, do not change. The original scans are
         not needed. ``fit_on`` chooses the scans to learn from, and defaults to the model's own.
+        These also refine the covariates' slopes, and extend their ranges, for the new sites.
         """
         check_is_fitted(self, "parameters_")
         edges, scans = self._unpack(X, covariates, fitting=False)
@@ -190,6 +202,9 @@ class Harmonizer(EdgeTransformer, ABC):
         fitted = scans[rows]
         design = Design(tuple(new), position[rows], people_of(fitted), self.coding_.encode(fitted))
         sites.require_enough_people(design, fit_on)
+        own_sites = np.array(new)[design.site]
+        extended.ranges_ = self.ranges_.with_sites(fitted, own_sites)
+        design = replace(design, covariates=extended._held_covariates(fitted, own_sites))
         counts = diagnoses.census(fitted, design, self._protected_columns())
         diagnoses.require_balance(diagnoses.beside(counts, self.diagnoses_))
         found = surveyed(edges, scans, rows, design)
@@ -213,6 +228,11 @@ class Harmonizer(EdgeTransformer, ABC):
         """Plain sentences on anything in the fit that needs the user's attention."""
         return []
 
+    def outside_range(self, covariates: pd.DataFrame) -> list[Outside]:
+        """Describe the scans whose covariates lie outside the fitted range."""
+        site, names = self._sites_in(covariates)
+        return list(self.ranges_.outside(covariates, np.array(names)[site]))
+
     def save(self, path: str | Path) -> None:
         """Write the model as a NumPy archive with no pickle, no identifier and no scan's row."""
         check_is_fitted(self, "parameters_")
@@ -220,23 +240,26 @@ class Harmonizer(EdgeTransformer, ABC):
             "method": self.name,
             "settings": self.get_params(),
             "coding": asdict(self.coding_),
+            "ranges": asdict(self.ranges_),
             "census": self.census_,
             "diagnoses": self.diagnoses_,
             "provenance": self.provenance_,
         }
-        arrays = {"mask": self.mask_, "active": self.active_, **self.parameters_}
-        write_model_file(Path(path), header, arrays)
+        arrays = {"mask": self.mask_, "active": self.active_, "largest": self.largest_}
+        write_model_file(Path(path), header, arrays | self.parameters_)
 
     @classmethod
     def restore(cls, header: dict[str, Any], arrays: Parameters) -> Self:
         """Rebuild a model from what ``save`` wrote. Users call ``connharm.load_model``."""
         model = cls(**header["settings"])
         model.coding_ = Coding(**header["coding"])
+        model.ranges_ = Ranges(**header["ranges"])
         model.census_ = header["census"]
         model.sites_ = [row["site"] for row in model.census_]
         model.diagnoses_ = header["diagnoses"]
         model.provenance_ = header["provenance"]
         model.mask_, model.active_ = arrays.pop("mask"), arrays.pop("active")
+        model.largest_ = arrays.pop("largest")
         model.n_features_in_ = len(model.mask_)
         model.parameters_ = arrays
         return model
@@ -246,10 +269,11 @@ class Harmonizer(EdgeTransformer, ABC):
         self._require_sites(scans)
         remedy = "Correct the name, or extend the model to the site (--add-sites)."
         site = codes_among(scans, self.site, self.sites_, remedy)
-        coding = self.coding_ if self.applies_covariates else Coding()
-        person = np.arange(len(scans))
+        covariates = np.empty((len(scans), 0))
+        if self.applies_covariates:
+            covariates = self._held_covariates(scans, np.array(self.sites_)[site])
         reference = self._reference_among(self.sites_)
-        return Design(tuple(self.sites_), site, person, coding.encode(scans), reference)
+        return Design(tuple(self.sites_), site, np.arange(len(scans)), covariates, reference)
 
     def harmonize_block(self, block: np.ndarray, design: Design) -> np.ndarray:
         """Harmonize (scans, edges) in memory, given their ``design_of``."""
@@ -273,6 +297,11 @@ class Harmonizer(EdgeTransformer, ABC):
     @property
     def absorbs_people(self) -> bool:
         return PERSON in (self.terms or ())
+
+    def _held_covariates(self, scans: pd.DataFrame, site_names: np.ndarray) -> np.ndarray:
+        # The values as given go first, since holding them would hide a wrong unit.
+        self.coding_.encode(scans)
+        return self.coding_.encode(self.ranges_.held(scans, site_names))
 
     def _protected_columns(self) -> set[str]:
         return {self.site, *self.coding_.columns, *_as_list(self.ignore_columns)}
@@ -317,6 +346,7 @@ class Harmonizer(EdgeTransformer, ABC):
             design.person if absorbs else None,
             parse_condition(self.fit_on)[:1] if self.fit_on else (),
         )
+        self.ranges_ = Ranges.learn(fitted, self.coding_.quantities)
         counts = {} if absorbs else diagnoses.census(fitted, design, self._protected_columns())
         diagnoses.require_balance(counts)
         self.diagnoses_ = diagnoses.pooled(counts)

@@ -5,7 +5,7 @@ work on those sums alone.
 """
 
 from functools import partial
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -21,6 +21,15 @@ CONVERGED = 1e-4
 MOST_ITERATIONS = 1000
 
 
+class SiteMoments(NamedTuple):
+    """The regression on site and covariates: slopes as (p, edges), the rest as (sites, edges)."""
+
+    levels: np.ndarray
+    slopes: np.ndarray
+    squares: np.ndarray
+    counts: np.ndarray
+
+
 class ComBat(Harmonizer):
     """Match each edge's mean and variance between sites, with parametric empirical Bayes.
 
@@ -34,54 +43,55 @@ class ComBat(Harmonizer):
 
     def _fit(self, data: Training) -> Parameters:
         design, estimable = data.design, data.estimable
-        sums = SiteSums.of(data.edges, design)
-        if design.absorbs_people:
-            fitted = np.hstack([*map_edge_blocks(partial(np.matmul, design.projector), data.edges)])
-            levels, slopes = np.split(fitted, [len(design.sites)])
-        else:
-            slopes = sums.slopes(estimable)
-            levels = sums.levels(slopes)
-        squares = sums.residual_squares(slopes)
+        levels, slopes, squares, counts = moments = self._site_moments(data, {})
         shares, complete = target_shares(estimable, design)
         gain, shift = self._typical_maps(levels, (shares * levels).sum(0), estimable, complete)
         stand_ins = np.where(complete, levels, gain * levels + shift)
-        variances = squares / design.scans_per_site[:, None] * np.where(complete, 1, gain**2)
+        variances = squares / np.maximum(counts, 1) * np.where(complete, 1, gain**2)
         shared = {
             "slopes": slopes,
             "slope_precision": design.grams.sum(axis=0),
             "target": (shares * stand_ins).sum(axis=0),
             "spread": _spread((shares * variances).sum(axis=0)),
             "pooled": estimable.any(axis=0),
+            "presence": counts.sum(axis=0) / len(design),
         }
-        return shared | self._site_parameters(shared, data, levels, slopes, squares)
+        return shared | self._site_parameters(shared, data, moments)
 
     def _fit_new_sites(self, data: Training) -> Parameters:
-        known, sums = self.parameters_, SiteSums.of(data.edges, data.design)
-        slopes = sums.slopes(data.estimable, (known["slopes"], known["slope_precision"]))
-        levels, squares = sums.levels(slopes), sums.residual_squares(slopes)
-        return self._site_parameters(known, data, levels, slopes, squares)
+        known = self.parameters_
+        return self._site_parameters(known, data, self._site_moments(data, known))
+
+    def _site_moments(self, data: Training, known: Parameters) -> SiteMoments:
+        """The sites in ``data``, whose slopes lean on those of a ``known`` model, if any."""
+        design, sums = data.design, SiteSums.of(data.edges, data.design)
+        if design.absorbs_people:
+            fitted = np.hstack([*map_edge_blocks(partial(np.matmul, design.projector), data.edges)])
+            levels, slopes = np.split(fitted, [len(design.sites)])
+        else:
+            earlier = (known["slopes"], known["slope_precision"]) if known else None
+            slopes = sums.slopes(data.estimable, earlier)
+            levels = sums.levels(slopes)
+        counts = np.broadcast_to(design.scans_per_site[:, None], levels.shape)
+        return SiteMoments(levels, slopes, sums.residual_squares(slopes), counts)
 
     def _adjust(self, edges: np.ndarray, design: Design) -> np.ndarray:
         return adjusted(self.parameters_, edges, design)
 
     def _site_parameters(
-        self,
-        shared: Parameters,
-        data: Training,
-        levels: np.ndarray,
-        slopes: np.ndarray,
-        squares: np.ndarray,
+        self, shared: Parameters, data: Training, moments: SiteMoments
     ) -> Parameters:
         """Each site's map, gain × y + shift, of a value y less its covariates' part."""
         design, estimable = data.design, data.estimable & shared["pooled"]
+        levels, slopes, squares, counts = moments
         maps = self._typical_maps(levels, shared["target"], estimable, estimable.all(axis=0))
         gain, shift = (np.repeat(column, levels.shape[1], axis=1) for column in maps)
-        for site, (usable, scans) in enumerate(zip(estimable, design.scans_per_site, strict=True)):
+        for site, usable in enumerate(estimable):
             if site == design.reference:
                 gain[site], shift[site] = 1, 0
                 continue
             target, spread = shared["target"][usable], shared["spread"][usable]
-            level = levels[site, usable]
+            level, scans = levels[site, usable], counts[site, usable]
             variance = squares[site, usable] / (scans - 1) / spread**2
             variance[variance == 0] = 1
             location, variance = _shrunk((level - target) / spread, variance, scans)
@@ -118,7 +128,9 @@ def _spread(variance: np.ndarray) -> np.ndarray:
     return np.sqrt(np.where(varies, variance, np.median(variance[varies]) if varies.any() else 1))
 
 
-def _shrunk(mean: np.ndarray, variance: np.ndarray, scans: int) -> tuple[np.ndarray, np.ndarray]:
+def _shrunk(
+    mean: np.ndarray, variance: np.ndarray, scans: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """One site's posterior location and variance, with priors learnt across its edges."""
     if len(mean) < 2 or variance.var() == 0:
         return mean, variance

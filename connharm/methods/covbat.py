@@ -81,6 +81,8 @@ def _residuals(parameters: Parameters, edges: np.ndarray, design: Design) -> np.
     residuals = adjusted(parameters, edges, design, biology=False)
     residuals -= parameters["target"]
     residuals *= parameters["site_estimable"][design.site]
+    # An absent edge has no log weight, and counts as an average one.
+    np.copyto(residuals, 0, where=np.isnan(residuals))
     return residuals
 
 

@@ -11,9 +11,10 @@ import numpy as np
 
 from connharm.errors import MissingInputError, ModelError
 from connharm.files import whole_file
+from connharm.methods.migrations import from_format_1
 from connharm.version import __version__
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 # Models are stored uncompressed, so an archive that expands further than this is not one.
 MOST_EXPANSION = 200
 _DAMAGE = (zipfile.BadZipFile, zlib.error, TokenError, SyntaxError, EOFError, RuntimeError, OSError)
@@ -61,6 +62,11 @@ def read_model_file(path: Path) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
     for name, array in arrays.items():
         if list(array.shape) != header["arrays"][name] or array.dtype.kind not in "biuf":
             raise damaged(path, f"{name!r} has another shape or type than its description")
+    if version == 1:
+        try:
+            from_format_1(header, arrays)
+        except (KeyError, TypeError, ValueError) as error:
+            raise damaged(path, f"its description is wrong: {error}") from None
     return header, arrays
 
 

@@ -13,7 +13,7 @@ from connharm.methods.training import Training
 class OffsetHarmonizer(Harmonizer):
     """A harmonizer with one more setting, ``offset``."""
 
-    # The default offset, as a share of a typical weight.
+    # The default offset, as a share of a typical weight. With 0, zeros are left out of the fit.
     relative_offset: ClassVar[float]
 
     def __init__(

@@ -19,11 +19,12 @@ LEAST_PRESENCE = 0.02
 
 @dataclass(frozen=True)
 class Survey:
-    """Per edge: whether its weights are valid and vary, their mean where present, and, per site
-    as (sites, edges), whether enough people have it to estimate the site's effect."""
+    """Per edge: whether its weights are valid and vary, their largest, their mean where present,
+    and, as (sites, edges), whether enough people have it to estimate the site's effect."""
 
     valid: np.ndarray
     varies: np.ndarray
+    largest: np.ndarray
     mean_present: np.ndarray
     estimable: np.ndarray
 
@@ -41,6 +42,7 @@ def survey(edges: EdgeArray, design: Design) -> Survey:
     return Survey(
         valid=np.isfinite(total) & (lowest >= 0),
         varies=highest > lowest * (1 + 1e-12),
+        largest=highest,
         mean_present=total / np.maximum(scans.sum(axis=0), 1),
         estimable=estimable,
     )

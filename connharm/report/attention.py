@@ -10,7 +10,7 @@ from connharm.report.wording import counted, listed
 WARNING, NOTE = "warning", "note"
 # The section that shows each topic of the evaluation's findings.
 ANCHORS = {
-    **dict.fromkeys(["small site", "confounding", "left out"], "cohort"),
+    **dict.fromkeys(["small site", "confounding", "range", "left out"], "cohort"),
     **dict.fromkeys(
         ["outliers", "empty regions", "zeroing", "inflation", "thin edges", "model"], "scans"
     ),

@@ -33,7 +33,7 @@ TABLES = {
             "severity": "warning: it may change conclusions. note: it is worth knowing.",
             "topic": (
                 "small site, confounding, outliers, empty regions, constant edges, thin edges, "
-                "zeroing, inflation, model, site effect, worse, or biology."
+                "range, zeroing, inflation, model, site effect, worse, or biology."
             ),
             "method": "The method concerned; missing if the finding is about the data.",
             "site": "The site concerned; missing if there is no single one.",

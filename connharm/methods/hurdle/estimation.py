@@ -1,127 +1,160 @@
-"""From the fitted scans to each site's shrunk distribution of each edge."""
+"""From the fitted scans to each site's distribution of each edge."""
 
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
-from connharm.design.sites import FEWEST_PEOPLE
+from connharm.blocks import joined, map_edge_blocks
 from connharm.methods.base import Parameters
-from connharm.methods.hurdle.covariates import Acting
-from connharm.methods.hurdle.level import LEAST_KEPT, Distribution
-from connharm.methods.hurdle.logs import CentredLogs, Groups
-from connharm.methods.hurdle.reading import Frame, Reader, Reading, typical_shifts
-from connharm.methods.hurdle.sample import sample_edges
-from connharm.methods.hurdle.shrinkage import (
-    Pool,
-    SiteSample,
-    differ_in_presence,
-    pattern_scores,
-    shrunk_shares,
-    site_noise,
+from connharm.methods.elementary import logs_where_present
+from connharm.methods.hurdle import shrinkage
+from connharm.methods.hurdle.distributions import (
+    ABSENT,
+    Distribution,
+    place_knots,
+    tally,
+    with_absent,
 )
-from connharm.methods.hurdle.tally import with_absent
-from connharm.methods.hurdle.tiles import map_tiles
+from connharm.methods.hurdle.scale import all_log_scales, learn_scale_weights
+from connharm.methods.regression import Groups, Regression
 from connharm.methods.training import Training
-from connharm.parallel import map_tasks
+
+# Sites are taken to lie within about this many standard deviations of the pool.
+NEAR = 2.0
+# Noise is measured on a sample of the edges: this many weights, or else this many edges.
+SAMPLE_VALUES, FEWEST_SAMPLED = 2**18, 128
 
 
-def estimate_sites(data: Training) -> tuple[Parameters, list[Distribution]]:
-    """Learn what the sites share, and each one's distributions."""
-    design, sites = data.design, Groups(data.design.site, data.design.person_share)
-    chosen, weights = sample_edges(data.edges, design.people_per_site.sum())
-    estimable, logs = data.estimable[:, chosen], CentredLogs.of(weights, sites)
-    acting = Acting.find(logs, design, data.edges.shape[1])
-    logs, slopes = acting.removed_from(logs)
-    reader = Reader(design, sites, typical_shifts(logs, design, estimable, None))
-    sample = reader.learn(acting, logs, slopes, estimable)
+class Frame(NamedTuple):
+    """What the sites share, with edges on the last axis. Knots are relative to ``centre``."""
 
-    learn = partial(_learn_tile, reader, acting, pattern_scores(sample.ranks, design, sites))
-    shift, shares, loadings, *frame = map_tiles(learn, data)
-    _, sizes, patterns = np.linalg.svd(loadings, full_matrices=False)
-    people = sites.sizes.sum()
-    shared = {
-        **Frame(*frame)._asdict(),
-        "shares": np.tensordot(sites.sizes / people, shares, 1),
-        "pooled": data.estimable.any(axis=0),
+    slopes: np.ndarray
+    presence_slopes: np.ndarray
+    centre: np.ndarray
+    spread: np.ndarray
+    knots: np.ndarray
+
+
+class Sites(NamedTuple):
+    """Each site's distributions and log scale relative to the pool's, and the slopes for all of them."""
+
+    distributions: list[Distribution]
+    log_scales: np.ndarray
+    slopes: np.ndarray
+
+
+def estimate(data: Training, model: Parameters) -> tuple[Parameters, Sites]:
+    """Learn the sites in ``data``, and what they share unless ``model`` holds that already."""
+    design, people = data.design, data.design.people_per_site
+    weights = model["scale_weights"] if model else learn_scale_weights(data)
+    reader = Reader(data, all_log_scales(weights, data.edges), model)
+    known = [model[name] for name in (*Frame._fields, "shares")] if model else []
+    pooled = model["pooled"] if model else data.estimable.any(axis=0)
+    per_edge = (data.estimable, pooled, *known)
+
+    # Spread evenly from the least weight in the scale to the most, whatever the order of nodes.
+    order = np.flatnonzero(pooled)[np.argsort(weights[pooled], kind="stable")]
+    step = max(len(order) // max(SAMPLE_VALUES // people.sum(), FEWEST_SAMPLED), 1)
+    sampled = order[step // 2 :: step]
+    sample = np.asarray(data.edges[:, sampled]), *(array[..., sampled] for array in per_edge)
+    noise = shrinkage.Noise(reader.residual_shares(*sample), sampled, reader.variances)
+    scores = np.empty((0, len(design))) if model else shrinkage.pattern_weights(noise, design)
+    blocks = map_edge_blocks(partial(reader.site_shares, scores), data.edges, *per_edge)
+    shifts, shares, patterns, *parts = joined(blocks)
+    frame = Frame(*parts)
+
+    earlier = (model["scale_slopes"], reader.precision[None]) if model else None
+    scale = reader.regression.fit(reader.scales[:, None], earlier=earlier)
+    model = model or {
+        **frame._asdict(),
+        "shares": np.average(shares, 0, people),
         "patterns": patterns,
-        "pattern_variance": sizes**2,
-        "slope_noise": acting.slope_noise(),
-        "people": np.array(people),
+        "scale_weights": weights,
+        "scale_slopes": scale.slopes,
+        "scale_centre": np.average(scale.levels[:, 0], 0, people),
+        "slope_precision": reader.precision,
+        "pooled": pooled,
+        "people": people.sum(),
     }
-    return shared, _distributions(shared, True, data, chosen, sample, shift, shares)
-
-
-def estimate_new_sites(data: Training, shared: Parameters) -> list[Distribution]:
-    """Learn the distributions of sites that took no part in ``shared``."""
-    design, sites = data.design, Groups(data.design.site, data.design.person_share)
-    frame = [shared[name] for name in Frame._fields]
-    chosen, weights = sample_edges(data.edges, design.people_per_site.sum())
-    estimable, part = data.estimable[:, chosen], Frame(*(a.take(chosen, -1) for a in frame))
-    logs = CentredLogs.of(weights, sites).without(design.covariates, part.slopes)
-    reader = Reader(design, sites, typical_shifts(logs, design, estimable, part.centre))
-    sample = reader.read(part, logs, estimable)
-    shift, shares = map_tiles(partial(_read_tile, reader), data, *frame)
-    return _distributions(shared, False, data, chosen, sample, shift, shares)
-
-
-def _learn_tile(
-    reader: Reader, acting: Acting, scores: np.ndarray, edges: np.ndarray, estimable: np.ndarray
-) -> tuple[np.ndarray, ...]:
-    logs, slopes = acting.removed_from(CentredLogs.of(edges, reader.sites))
-    reading = reader.learn(acting, logs, slopes, estimable)
-    return reading.shift, reading.shares, scores @ reading.ranks, *reading.frame
-
-
-def _read_tile(
-    reader: Reader, edges: np.ndarray, estimable: np.ndarray, *frame: np.ndarray
-) -> tuple[np.ndarray, ...]:
-    known = Frame(*frame)
-    logs = CentredLogs.of(edges, reader.sites).without(reader.design.covariates, known.slopes)
-    reading = reader.read(known, logs, estimable)
-    return reading.shift, reading.shares
-
-
-def _distributions(
-    shared: Parameters,
-    in_pool: bool,
-    data: Training,
-    chosen: np.ndarray,
-    sample: Reading,
-    shift: np.ndarray,
-    shares: np.ndarray,
-) -> list[Distribution]:
-    pool = Pool(
-        shared["shares"],
-        shared["patterns"],
-        shared["pattern_variance"],
-        shared["slope_noise"],
-        float(shared["people"]),
-        in_pool,
+    kept = shrinkage.shrink_shares(shares, model["shares"], model["patterns"], pooled, noise)
+    errors = scale.error * np.sqrt(noise.variances)
+    gaps = scale.levels[:, 0] - model["scale_centre"]
+    return model, Sites(
+        [Distribution.of(own, frame.knots + by) for own, by in zip(shares, shifts, strict=True)],
+        kept * gaps + (1 - kept) * shrinkage.shrunk(gaps, errors),
+        frame.slopes,
     )
-    samples = [
-        SiteSample(
-            data.design[rows], chosen, sample.values[rows], sample.ranks[rows], sample.frame.knots
-        )
-        for rows in data.design.site_rows
-    ]
-    noises = list(map_tasks(partial(site_noise, pool), samples))
-    differ = differ_in_presence(pool, shares[:, 0], noises)
-    # The prior must not make an edge scarcer than it was seen to be anywhere.
-    scarcest = shares[:, 0].max(axis=0) if in_pool else np.maximum(shares[:, 0], pool.shares[0])
-    scarcest = np.broadcast_to(scarcest, shift.shape)
-    estimable = data.estimable | _seen_enough(shares[:, 0], data.design.people_per_site[:, None])
-    distributions = []
-    estimates = map_tasks(partial(shrunk_shares, pool), list(zip(shares, noises, strict=True)))
-    for site, shrunk in enumerate(estimates):
-        shrunk[0] = np.minimum(shrunk[0], scarcest[site])
-        if not differ[site]:
-            shrunk = with_absent(shrunk, pool.shares[0])
-        knots, usable = shared["knots"] + shift[site], estimable[site] & shared["pooled"]
-        distributions.append(Distribution.of(shrunk, knots, shared["centre"], usable))
-    return distributions
 
 
-def _seen_enough(absent: np.ndarray, people: np.ndarray) -> np.ndarray:
-    """With a prior to lean on, a small site needs fewer scans of an edge than other methods ask."""
-    having = ((1 - absent) * people).round(6)
-    return (having >= LEAST_KEPT * people) & (having > FEWEST_PEOPLE - 1)
+class Reader:
+    """Reads blocks of edges, in a frame that it learns from them or in a model's ``known`` one."""
+
+    def __init__(self, data: Training, scales: np.ndarray, model: Parameters) -> None:
+        self.design = design = data.design
+        self.scales, people = scales, design.people_per_site
+        self.regression = Regression(design, design.person_share, np.inf if model else NEAR**2)
+        self.precision = model["slope_precision"] if model else self.regression.precision
+        if design.absorbs_people:
+            self.contrasts = design.projector[: len(people)]
+            self.variances = ((self.contrasts - np.average(self.contrasts, 0, people)) ** 2).sum(1)
+            return
+        pool = 1 / model["people"] if model else -1 / people.sum()
+        slopes = self.regression.slope_variances(self.precision if model else 0)
+        self.variances = 1 / people + pool + slopes
+
+    def site_shares(self, scores: np.ndarray, *block: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Each site's shift and raw shares, the tallies of the ``scores``, and the frame."""
+        design, (frame, shifts, values) = self.design, self._aligned(*block)
+        if design.absorbs_people:
+            shares = np.vstack([tally(values, frame.knots, row) for row in self.contrasts])
+        else:
+            weights = design.person_share / design.people_per_site[design.site]
+            shares = tally(values, frame.knots, weights, design.site)
+            # As many lack the edge as would at the mean covariates.
+            change = self.regression.sites.means(design.covariates) @ frame.presence_slopes
+            shares = with_absent(shares, np.clip(shares[:, 0] + change, 0, 1))
+        patterns = np.array([tally(values, frame.knots, row) for row in scores])
+        return shifts, shares, patterns.reshape(len(scores), *shares.shape[1:]), *frame
+
+    def residual_shares(self, *block: np.ndarray) -> list[np.ndarray]:
+        """Per site, each person's shares less the site's and, for a traveller, their own."""
+        design, (frame, _, values) = self.design, self._aligned(*block)
+        shares = tally(values, frame.knots, design.person_share, design.visitor)
+        if design.absorbs_people:
+            person = design.person[np.unique(design.visitor, return_index=True)[1]]
+            visits = Groups(person, np.ones(len(person)))
+            spread = np.sqrt(visits.sizes / (visits.sizes - 1))[person, None]
+            shares = (visits.centred(shares.reshape(len(person), -1)) * spread).reshape(
+                shares.shape
+            )
+        sites = np.split(shares, design.people_per_site.cumsum()[:-1])
+        return [people - people.mean(axis=0) for people in sites]
+
+    def _aligned(
+        self, edges: np.ndarray, estimable: np.ndarray, pooled: np.ndarray, *known: np.ndarray
+    ) -> tuple[Frame, np.ndarray, np.ndarray]:
+        """The frame, each site's shift, and the log weights less scale, slopes, centre and shift."""
+        design, present = self.design, edges > 0
+        # Where no site has enough people, a model of the weights would be one person's own.
+        logs = (logs_where_present(edges) - self.scales[:, None]) * (present & pooled)
+        if known:
+            slopes, presence_slopes, centre, spread, knots, pool = known
+            precision = self.precision * (1 - pool[0])[:, None, None]
+            fit = self.regression.fit(logs, present, (slopes, precision))
+            presence = self.regression.fit(
+                present * 1.0, None, (presence_slopes, self.precision[None])
+            )
+        else:
+            fit, presence = self.regression.fit(logs, present), self.regression.fit(present * 1.0)
+            centre, spread = np.average(fit.levels, 0, fit.counts), fit.error
+        shifts = estimable * far_shifts(fit.levels - centre, NEAR * spread)
+        values = fit.residuals + (fit.levels - centre - shifts)[design.site]
+        values = np.ascontiguousarray(np.where(present, values, ABSENT))
+        knots = knots if known else place_knots(values, spread, design.person_share)
+        return Frame(fit.slopes, presence.slopes, centre, spread, knots), shifts, values
+
+
+def far_shifts(gaps: np.ndarray, near: np.ndarray) -> np.ndarray:
+    """Nothing of near gaps, and nearly all of far ones, which the knots could not resolve."""
+    return gaps * (1 - near**2 / np.maximum(gaps**2, near**2))

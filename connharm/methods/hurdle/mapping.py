@@ -6,89 +6,65 @@ from connharm.compiled import kernel
 from connharm.design import Design
 from connharm.methods.base import Parameters
 from connharm.methods.elementary import logs_where_present, times_exp
-from connharm.methods.hurdle.level import Distribution
-from connharm.methods.hurdle.tally import ABSENT, KNOTS, nominal_shares
+from connharm.methods.hurdle.distributions import ABSENT, KNOTS, Distribution, spaced_above
+from connharm.methods.hurdle.scale import log_scales
+from connharm.methods.pooling import typical
 
-_MIDDLE = KNOTS // 2
+# The edges that the kernel takes at a time, so that their knots stay in the processor's cache.
 _TILE = 256
 
 
 def target_quantiles(
     sites: list[Distribution], weights: np.ndarray, level: np.ndarray
 ) -> np.ndarray:
-    """The sites' weighted mean quantiles above the level, (KNOTS, edges).
+    """The weighted mean quantiles, (KNOTS, edges), of the sites that reach the level.
 
-    Unlike a mixture of the sites, this is not widened by their differences. Where a site that
-    has weight cannot speak for an edge, the sites that can stand in, less their typical effects.
+    Unlike a mixture of the sites, this is not widened by their differences.
     """
-    shares = nominal_shares(level)[1:]
-    quantiles = np.array([site.quantiles(shares) for site in sites])
-    reaches = np.array([site.absent <= level for site in sites])
-    able = reaches & [site.estimable for site in sites]
-    complete = able[weights > 0].all(axis=0)
-    target = np.average(quantiles, 0, weights)
-    middles = quantiles[:, _MIDDLE] - target[_MIDDLE]
-    typical = [_typical(row, use & complete) for row, use in zip(middles, able, strict=True)]
-    voices = able * weights[:, None].astype(float)
-    for stand_ins in (able, reaches):
-        voices += ~voices.any(axis=0) & stand_ins
-    voices /= voices.sum(axis=0)
-    stand_in = np.einsum("se,ske->ke", voices, quantiles) - typical @ voices
-    return np.where(complete, target, stand_in)
+    reaches, shares = np.array([site.absent <= level for site in sites]), spaced_above(level)
+    say = reaches * weights[:, None]
+    say = np.where(say.any(axis=0), say, reaches)
+    parts = (site.quantiles(shares) * row for site, row in zip(sites, say, strict=True))
+    return sum(parts) / say.sum(axis=0)
 
 
-def source_quantiles(site: Distribution, level: np.ndarray, target: np.ndarray) -> np.ndarray:
+def source_quantiles(
+    site: Distribution, usable: np.ndarray, level: np.ndarray, target: np.ndarray
+) -> np.ndarray:
     """The site's log weights, (KNOTS, edges), that become the target's."""
-    shares = nominal_shares(level)[1:]
+    shares = spaced_above(level)
     effects = site.quantiles(shares) - target
     # Where a site is sparser than the level, its weakest weights all move alike.
-    reached = shares >= nominal_shares(site.absent)[1]
+    reached = shares >= spaced_above(site.absent)[0]
     first = np.take_along_axis(effects, reached.argmax(axis=0)[None], axis=0)
-    effects = np.where(reached, effects, first)
-    usable = site.estimable & reached[-1]
-    return target + np.where(usable, effects, _typical(effects[_MIDDLE], usable))
+    effects, usable = np.where(reached, effects, first), usable & reached[-1]
+    return target + np.where(usable, effects, typical(effects[[KNOTS // 2]], usable[None]))
 
 
-def _typical(effects: np.ndarray, usable: np.ndarray) -> float:
-    return float(np.median(effects[usable])) if usable.any() else 0.0
-
-
-def cut_for(site: Distribution, level: np.ndarray, least: np.ndarray) -> np.ndarray:
-    """The log weight under which a detection is dropped. Gaps under ``least`` are left open."""
-    return np.where(level - site.absent > least, site.quantiles(level[None])[0], ABSENT)
+def relative_logs(model: Parameters, edges: np.ndarray, design: Design) -> np.ndarray:
+    """Log weights less each scan's scale, the covariates' effects and the edge's centre."""
+    logs = logs_where_present(edges)
+    logs -= log_scales(model["scale_weights"], edges)[:, None]
+    logs -= model["centre"]
+    for site in np.unique(design.site) if design.covariates.size else ():
+        rows = design.site == site
+        logs[rows] -= design.covariates[rows] @ model["site_slopes"][site]
+    return logs
 
 
 def harmonized(model: Parameters, edges: np.ndarray, design: Design) -> np.ndarray:
     """Apply the map to (scans, edges)."""
-    logs = _centred_logs(model["centre"], model["slopes"], edges, design)
+    logs = relative_logs(model, edges, design)
     _log_factors(logs, design.site, model["site_source"], model["target"], model["site_cut"])
+    logs -= model["site_scale"][design.site, None]
     return times_exp(edges, logs)
-
-
-def losses(
-    centre: np.ndarray, slopes: np.ndarray, cut: np.ndarray, edges: np.ndarray, design: Design
-) -> tuple[np.ndarray]:
-    """Per scan: the connections that it has and loses, and their weights, (scans, 4)."""
-    lost = edges * (_centred_logs(centre, slopes, edges, design) < cut[design.site])
-    counts = [np.count_nonzero(weights, axis=1) for weights in (edges, lost)]
-    return (np.column_stack([*counts, edges.sum(axis=1), lost.sum(axis=1)]),)
-
-
-def _centred_logs(
-    centre: np.ndarray, slopes: np.ndarray, edges: np.ndarray, design: Design
-) -> np.ndarray:
-    logs = logs_where_present(edges)
-    logs -= centre
-    if slopes.any():
-        logs -= design.covariates @ slopes
-    return logs
 
 
 @kernel(fastmath=True)
 def _log_factors(
     logs: np.ndarray, site: np.ndarray, source: np.ndarray, target: np.ndarray, cut: np.ndarray
 ) -> None:
-    """Replace centred log weights by the log of the factor that harmonizes them."""
+    """Replace relative log weights by the log of the factor that harmonizes them."""
     passed = np.empty(_TILE, np.int32)
     for start in range(0, logs.shape[1], _TILE):
         for scan in range(len(logs)):

@@ -1,207 +1,140 @@
-"""Telling a site's deviation from the pool apart from the chance of who was scanned there.
+"""Telling the sites' deviations from the pool apart from the chance of who was scanned there."""
 
-People differ along a few patterns that span many edges, so a small site is off along those by
-chance alone. The deviation is therefore split: its part along the patterns is shrunk pattern by
-pattern, and the rest edge by edge, with priors learnt across the edges.
-"""
-
-from __future__ import annotations
-
-from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import ndtri
 
 from connharm.design import Design
-from connharm.methods.hurdle.logs import Groups
-from connharm.methods.hurdle.tally import ABSENT, KNOTS, rank_weights, tally
+from connharm.methods.hurdle.distributions import with_absent
+from connharm.methods.regression import Groups
 
-MOST_PATTERNS = 20
-# A pattern needs this many people to be learnt from, and as many edges to be seen in a site.
+MOST_PATTERNS = 3
+# A pattern is learnt from no fewer people and edges than this.
 SUPPORT_PER_PATTERN = 10
-# The sizes that an edge's site effect may have, as variances relative to the mean over edges.
+# The sizes that an effect may have, as variances relative to the mean over all effects.
 EFFECT_SIZES = np.r_[0, 2.0 ** np.arange(-3, 6)]
-_PRESENCE_ALPHA = 0.01
-_NOISE_VALUES = 2**15
+EM_STEPS = 30
+# A prior that is learnt from a few numbers follows their chance, so their errors count more.
+CAUTION = 1.5
 
 
-def pattern_scores(ranks: np.ndarray, design: Design, sites: Groups) -> np.ndarray:
-    """Scan weights, (patterns, scans), that turn any edge's ranks into its loadings.
-
-    ``ranks`` are those of the sampled edges. The patterns are their leading principal components
-    between the people of a site.
-    """
-    visitors = Groups(design.visitor, design.person_share)
-    people = visitors.means(sites.centred(ranks))
-    freedom = len(people) - len(design.sites)
-    count = min(MOST_PATTERNS, min(freedom, people.shape[1]) // SUPPORT_PER_PATTERN)
-    # Subspace iteration, from a start that does not depend on the order of scans or edges.
-    variation = np.einsum("pe,pe->e", people, people) / freedom
-    basis = np.cos(np.outer(variation, np.arange(2 * count)) * 1e3)
-    for _ in range(4):
-        basis = np.linalg.qr(people.T @ (people @ basis))[0]
-    scores = np.linalg.svd(people @ basis, full_matrices=False)[0][:, :count]
-    return scores[design.visitor].T * design.person_share / np.sqrt(freedom)
-
-
-@dataclass(frozen=True)
-class Pool:
-    """What a site is compared with.
+class Noise(NamedTuple):
+    """How people differ within sites.
 
     Attributes
     ----------
-    shares
-        The pooled distribution, (1 + KNOTS, edges).
-    patterns, pattern_variance
-        Orthonormal patterns of ranks, (patterns, edges), and people's variance along each.
-    slope_noise
-        See `Acting.slope_noise`.
     people
-        The people in the pool.
-    holds_sites
-        Whether the sites that are compared with the pool are part of it.
+        Per site, each person's shares less those expected, (people, 1 + KNOTS, sampled edges).
+    sampled
+        The positions of those edges.
+    variances
+        By chance, a site's deviation from the pool has this multiple of one person's variance.
     """
 
-    shares: np.ndarray
-    patterns: np.ndarray
-    pattern_variance: np.ndarray
-    slope_noise: np.ndarray
-    people: float
-    holds_sites: bool
-
-    @cached_property
-    def ranking(self) -> np.ndarray:
-        return rank_weights(self.shares)
-
-    @cached_property
-    def profile(self) -> np.ndarray:
-        """How the shares change when a shift of the whole distribution changes the rank by 1."""
-        density = np.exp(-(ndtri(np.clip(self.shares, 1e-12, 1 - 1e-12)) ** 2) / 2)
-        return density / (density * self.ranking).sum(axis=0)
+    people: list[np.ndarray]
+    sampled: np.ndarray
+    variances: np.ndarray
 
 
-@dataclass(frozen=True)
-class Noise:
-    """The sampling variance of one site's deviation from the pool.
+def pattern_weights(noise: Noise, design: Design) -> np.ndarray:
+    """Scan weights, (patterns, scans), whose tallies are the patterns in which people differ.
 
-    It is that along each pattern, and what is left on an edge: of its mean rank, and as the
-    covariance of its shares. ``presence`` is that of an edge's presence, patterns included.
+    These are the leading principal components, each one standard deviation in size.
     """
-
-    along_patterns: np.ndarray
-    rank: float
-    shares: np.ndarray
-    presence: float
-
-
-class SiteSample(NamedTuple):
-    """One site's scans on the sampled edges, which lie at ``positions``. See `Reading`."""
-
-    design: Design
-    positions: np.ndarray
-    values: np.ndarray
-    ranks: np.ndarray
-    knots: np.ndarray
+    ranks = np.vstack([site.mean(axis=1) for site in noise.people])
+    freedom = len(ranks) - len(design.sites)
+    count = min(MOST_PATTERNS, min(freedom, ranks.shape[1]) // SUPPORT_PER_PATTERN)
+    scores = np.linalg.svd(ranks, full_matrices=False)[0][design.visitor, :count]
+    scores = Groups(design.site, design.person_share).centred(scores)
+    return np.ascontiguousarray(scores.T * design.person_share / np.sqrt(freedom))
 
 
-def site_noise(pool: Pool, site: SiteSample) -> Noise:
-    """Measure a site's noise on the sampled edges, from the differences between its people."""
-    design, sample, values, ranks, knots = site
-    visitors = Groups(design.visitor, design.person_share)
-    people = visitors.means(ranks)
-    people -= people.mean(axis=0)
-    count, patterns = len(people), pool.patterns[:, sample]
-    scores = people @ np.linalg.pinv(patterns)
-    total = np.square(people).sum() / (count - 1) / len(sample) + 1e-12
-    rest = np.square(people - scores @ patterns).sum() / (count - 1) / len(sample)
-    if pool.holds_sites:  # The patterns were fitted to these people, and took degrees of freedom.
-        rest /= 1 - len(patterns) / pool.people
+def shrink_shares(
+    raw: np.ndarray, pool: np.ndarray, patterns: np.ndarray, pooled: np.ndarray, noise: Noise
+) -> np.ndarray:
+    """Put the best estimates into ``raw``, (sites, 1 + KNOTS, edges), on the ``pooled`` edges.
 
-    sampling = 1 / count + (-1 if pool.holds_sites else 1) / pool.people
-    centre = design.person_share @ design.covariates / count
-    location = sampling + centre @ pool.slope_noise @ centre
-    borrowed = SUPPORT_PER_PATTERN
-    along = (np.square(scores).sum(axis=0) + borrowed * pool.pattern_variance) / (
-        count - 1 + borrowed
+    Returns the share of each site's deviation that was kept.
+    """
+    own = [_covariance(people, patterns[..., noise.sampled]) for people in noise.people]
+    shared = np.average(own, 0, [len(people) for people in noise.people])
+    absent, real = (
+        np.maximum(raw[:, 0].max(axis=0), pool[0]),
+        real_presence(raw[:, 0] - pool[0], noise),
     )
-
-    covariance = _share_covariance(values, knots, visitors)
-    ranking = pool.ranking.mean(axis=1)
-    shift = covariance @ ranking / np.sqrt(ranking @ covariance @ ranking)
-    change = location * rest / total - sampling
-    covariance = sampling * covariance + change * np.outer(shift, shift)
-    presence = visitors.means((values == ABSENT).astype(float)).var(axis=0, ddof=1).mean()
-    return Noise(location * along, location * rest, covariance, location * presence)
-
-
-def _share_covariance(values: np.ndarray, knots: np.ndarray, visitors: Groups) -> np.ndarray:
-    """The covariance of one person's shares, as a mean over edges."""
-    count = len(visitors.sizes)
-    step = -(-count * values.shape[1] // _NOISE_VALUES)
-    values, knots = (np.ascontiguousarray(a[:, step // 2 :: step]) for a in (values, knots))
-    shares = tally(values, knots, visitors)[0]
-    shares -= shares.mean(axis=0)
-    covariance = (shares @ shares.transpose(0, 2, 1)).sum(axis=0) / (count - 1) / values.shape[1]
-    return covariance + 1e-6 * np.eye(1 + KNOTS)
+    patterns, kept = patterns[..., pooled], np.empty(len(raw))
+    for site, variance in enumerate(noise.variances):
+        shares, deviation = pool.copy(), (raw[site] - pool)[:, pooled]
+        covariance = variance * (own[site] + shared) / 2
+        estimate = shrunk_deviation(deviation, patterns, covariance, variance)
+        kept[site] = np.vdot(estimate, deviation) / (np.vdot(deviation, deviation) + 1e-12)
+        shares[:, pooled] += estimate
+        # What other edges lack must not be charged to one that nearly everyone has.
+        shares[0] = shares[0].clip(0, 2 * absent)
+        raw[site] = with_absent(shares, pool[0] + real[site] * (shares[0] - pool[0]))
+    return kept
 
 
-def shrunk_shares(pool: Pool, site: tuple[np.ndarray, Noise]) -> np.ndarray:
-    """The best estimate of a site's true shares from its raw ones, (1 + KNOTS, edges)."""
-    shares, noise = site
-    deviation = shares - pool.shares
-    rank = (deviation * pool.ranking).sum(axis=0)
-    along = pool.patterns @ rank
-    patterned = along @ pool.patterns
-    signal = max(np.mean((rank - patterned) ** 2) - noise.rank, 0)
-    signal += max((along**2 - noise.along_patterns).sum(), 0) / max(len(along), 1)
-    kept = along * signal / (signal + noise.along_patterns + 1e-12) @ pool.patterns
-    rest = posterior_mean(deviation - patterned * pool.profile, noise.shares)
-    return pool.shares + kept * pool.profile + rest
+def shrunk_deviation(
+    deviation: np.ndarray, patterns: np.ndarray, covariance: np.ndarray, variance: float
+) -> np.ndarray:
+    """Along the patterns chance is large and moves all edges together, so they go apart."""
+    (along,) = _coordinates(deviation[None], patterns)
+    rest = deviation - np.tensordot(along, patterns, 1)
+    mean = rest.mean(axis=1, keepdims=True)
+    kept = np.tensordot(shrunk(along, np.sqrt(variance)), patterns, 1)
+    return kept + mean + posterior_mean(rest - mean, covariance)
 
 
-def differ_in_presence(pool: Pool, absent: np.ndarray, noises: list[Noise]) -> np.ndarray:
-    """Mark the sites whose raw shares ``absent``, (sites, edges), differ beyond chance.
+def real_presence(deviations: np.ndarray, noise: Noise) -> np.ndarray:
+    """The share of each site's deviation in presence to keep, by how far its people agree on it.
 
-    The common level is the lowest of many estimates, so even shrunk noise would lower it. All
-    sites are marked if they differ as a whole.
+    The common level is the lowest of many estimates, so even shrunk noise would lower it.
     """
-    edges, scores = absent.shape[1], []
-    for row, noise in zip(absent, noises, strict=True):
-        power = np.mean((row - pool.shares[0]) ** 2) / (noise.presence + 1e-12)
-        # Edges that vary together count as fewer. The cube root makes chi-squared normal.
-        squares = np.square(noise.along_patterns).sum() + edges * noise.rank**2
-        bend = (
-            2
-            / 9
-            * (squares + 1e-24)
-            / (noise.along_patterns.sum() + edges * noise.rank + 1e-12) ** 2
-        )
-        scores.append((np.cbrt(power) - 1 + bend) / np.sqrt(bend))
-    together = np.sum(scores) / np.sqrt(len(scores)) > -ndtri(_PRESENCE_ALPHA)
-    return together | (np.array(scores) > -ndtri(_PRESENCE_ALPHA / len(scores)))
+    scores = []
+    for deviation, people, variance in zip(deviations, noise.people, noise.variances, strict=True):
+        each = people[:, 0] + deviation[noise.sampled] / np.sqrt(variance * len(people))
+        # The sum of the products of all pairs of people, and the sum of their squares.
+        own = (each**2).sum(axis=1)
+        agreement = (each.sum(axis=0) ** 2).sum() - own.sum()
+        squares = (np.linalg.svdvals(each) ** 4).sum() - (own**2).sum()
+        scores.append(max(agreement, 0) / np.sqrt(2 * abs(squares) + 1e-12))
+    return shrunk(np.array(scores), 1.0) / np.maximum(scores, 1e-12)
 
 
-def posterior_mean(observed: np.ndarray, noise: np.ndarray) -> np.ndarray:
-    """Shrink vectors, (size, edges), with noise of the given covariance, towards their mean.
+def posterior_mean(observed: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+    """Shrink vectors, (size, count), with noise of the given covariance, towards 0.
 
-    The prior is a mixture of normal distributions that differ by a factor, so that the few edges
+    The prior is a mixture of normal distributions that differ by a factor, so that the few vectors
     with a large effect keep it. Its covariance and its weights are learnt from the vectors.
     """
-    mean = observed.mean(axis=1, keepdims=True)
-    root = np.linalg.cholesky(noise)
-    white = np.linalg.inv(root) @ (observed - mean)
-    power, directions = np.linalg.eigh(white @ white.T / white.shape[1])
-    # Noise alone gives eigenvalues up to the Marchenko-Pastur edge.
-    real = power > (1 + np.sqrt(len(white) / white.shape[1])) ** 2
-    directions = directions[:, real]
+    root, count = np.linalg.cholesky(covariance), observed.shape[1]
+    white = np.linalg.inv(root) @ observed
+    power, directions = np.linalg.eigh(white @ white.T / count)
     parts = directions.T @ white
-    variances = 1 + np.outer(EFFECT_SIZES, power[real] - 1)
+    variances = 1 + np.outer(EFFECT_SIZES, np.maximum(power - 1, 0))
     fit = -(np.log(variances).sum(axis=1, keepdims=True) + (1 / variances) @ parts**2) / 2
-    likelihood = np.exp(fit - fit.max(axis=0))
-    prior = np.ones(len(EFFECT_SIZES))
-    for _ in range(30):
-        prior *= likelihood @ (1 / (prior @ likelihood)) / white.shape[1]
+    likelihood, prior = np.exp(fit - fit.max(axis=0)), np.ones(len(EFFECT_SIZES))
+    for _ in range(EM_STEPS):
+        prior *= likelihood @ (1 / (prior @ likelihood)) / count
     posterior = prior[:, None] * likelihood / (prior @ likelihood)
-    return mean + root @ directions @ (parts * ((1 - 1 / variances).T @ posterior))
+    return root @ directions @ (parts * ((1 - 1 / variances).T @ posterior))
+
+
+def shrunk(values: np.ndarray, errors: np.ndarray | float) -> np.ndarray:
+    """`posterior_mean` of a few single numbers with these standard errors."""
+    errors = CAUTION * errors
+    return posterior_mean((values / errors)[None], np.eye(1))[0] * errors if len(values) else values
+
+
+def _covariance(people: np.ndarray, patterns: np.ndarray) -> np.ndarray:
+    """How one person's shares vary apart from the patterns, as a mean over edges."""
+    rest = people - np.tensordot(_coordinates(people, patterns), patterns, 1)
+    products = (rest @ rest.transpose(0, 2, 1)).sum(axis=0)
+    return products / (len(people) - 1) / people.shape[2] + 1e-6 * np.eye(len(products))
+
+
+def _coordinates(shares: np.ndarray, patterns: np.ndarray) -> np.ndarray:
+    """The least-squares multiples, (n, patterns), of the patterns in (n, 1 + KNOTS, edges)."""
+    flat = patterns.reshape(len(patterns), shares[0].size)
+    return shares.reshape(len(shares), -1) @ flat.T @ np.linalg.pinv(flat @ flat.T, 1e-10)

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from connharm.methods.base import PER_SITE, Parameters
-from connharm.methods.hurdle.level import LIMITS
+from connharm.methods.hurdle.presence import LIMITS
 from connharm.tables import Table
 
 COLUMNS = {
@@ -13,7 +13,7 @@ COLUMNS = {
     "dropped_weight": "Share of the fitted scans' weight that lay on those connections.",
     "sets_level": "Edges on which the other sites were taken down to this site's presence.",
     "too_sparse": "Whether the site was kept from setting the level, because "
-    " matching it would have cost the others too much.",
+    "matching it would have cost the others too much.",
     "matched": "How much of the way to the common level the site was taken, from 0 to 1. Below 1, "
     "the limit on dropping held it back.",
     "gap": "Share of the common level's connections that the site lacks, which no method restores.",
@@ -26,7 +26,11 @@ def with_presence(table: Table, model: Parameters) -> Table:
     return Table(rows, table.description, {**table.columns, **COLUMNS})
 
 
-def on_gaps(rows: pd.DataFrame, reference: int | None) -> list[str]:
+def findings(rows: pd.DataFrame, reference: int | None) -> list[str]:
+    return [*_on_dropping(rows), *_on_gaps(rows, reference)]
+
+
+def _on_gaps(rows: pd.DataFrame, reference: int | None) -> list[str]:
     sentences = []
     for row in rows[rows.matched < 1].itertuples():
         sentences.append(
@@ -51,7 +55,7 @@ def on_gaps(rows: pd.DataFrame, reference: int | None) -> list[str]:
     return sentences
 
 
-def on_dropping(rows: pd.DataFrame) -> list[str]:
+def _on_dropping(rows: pd.DataFrame) -> list[str]:
     connections = np.average(rows.dropped_connections, weights=rows.scans)
     if not connections or not rows.sets_level.any():
         return []
@@ -63,11 +67,3 @@ def on_dropping(rows: pd.DataFrame) -> list[str]:
         f"{setter.site!r} set the level most often: on {setter.sets_level:,} of the "
         f"{rows.sets_level.sum():,} edges where the sites differ."
     ]
-
-
-def on_unadjusted(column: str) -> str:
-    return (
-        f"The sites differ in {column!r}, but within sites the edges show no clear effect of it, "
-        "so hurdle gave it one slope for all edges. A weak effect on only some edges partly goes "
-        "with the site effect: keep site in later models."
-    )

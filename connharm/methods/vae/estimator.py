@@ -13,8 +13,10 @@ from sklearn.utils.validation import check_is_fitted
 from connharm.blocks import map_scan_blocks, select
 from connharm.cohort import node_count
 from connharm.design import Design
+from connharm.design.demographics import ages_of, sexes_of
 from connharm.errors import LimitError, UsageError, choices, itemized
 from connharm.methods.base import PER_SITE, Harmonizer, Parameters
+from connharm.methods.hurdle import summary
 from connharm.methods.training import Training
 from connharm.methods.vae import examples, heads, levels, presence, translation
 from connharm.methods.vae.backend import require_backend
@@ -107,13 +109,14 @@ class SiteVAE(Harmonizer):
 
     def site_summary(self) -> Table:
         """A row per site, with the weak detections that it lost."""
-        table = presence.hurdle_within(self, self.parameters_).site_summary()
-        return replace(table, rows=table.rows.assign(**super().site_summary().rows))
+        table = super().site_summary()
+        dropped = summary.with_presence(table, presence.hurdle_parameters(self.parameters_))
+        return replace(dropped, rows=dropped.rows.assign(**table.rows))
 
     def findings(self) -> list[str]:
         """How much was dropped, and which sites stay sparser or denser than the others."""
-        sentences = presence.hurdle_within(self, self.parameters_).findings()
-        return [f"The VAE takes presence and slopes from hurdle. {each}" for each in sentences]
+        sentences = summary.findings(self.site_summary().rows, self._reference_among(self.sites_))
+        return [f"The VAE takes presence from hurdle. {each}" for each in sentences]
 
     def _fit(self, data: Training) -> Parameters:
         trainer, design = self._trainer(), data.design
@@ -121,23 +124,29 @@ class SiteVAE(Harmonizer):
         shares = design.scans_per_site / len(design)
         if design.reference is not None:
             shares = np.eye(len(shares))[design.reference]
-        found = presence.fit_presence(self, data, {}) | {"target_shares": shares}
+        found = presence.fit_presence(data, {}) | {"target_shares": shares}
         found |= levels.fit_levels(data, found)
         rows = examples.chosen_scans(data, found, trainer.random)
-        measures = heads.own_measures(data, rows, found["site_floor"], self.active_)
-        found |= heads.scales(measures, design.site[rows], shares, data.scans.iloc[rows])
+        measures = heads.own_measures(data, rows, found, self.active_)
+        people = (read(data.scans.iloc[rows], self.coding_.columns) for read in (ages_of, sexes_of))
+        found |= heads.scales(measures, design.site[rows], shares, *people)
         widths = self._widths(trainer.preset, hidden, found)
         starts = (Network.initial(widths, len(shares), trainer.random) for _ in self._members)
-        found |= self._trained(trainer, starts, examples.gathered(data, rows, measures, found))
+        found |= self._trained(
+            trainer, starts, examples.gathered(data, rows, measures, found, self.coding_.columns)
+        )
         return found | translation.calibration(data, found)
 
     def _fit_new_sites(self, data: Training) -> Parameters:
         trainer, known, count = self._trainer(), self.parameters_, len(data.design.sites)
-        found = known | presence.fit_presence(self, data, known)
+        found = known | presence.fit_presence(data, known)
         found |= levels.fit_new_levels(data, found)
         rows = examples.chosen_scans(data, found, trainer.random)
-        measures = heads.own_measures(data, rows, found["site_floor"], self.active_)
-        scans, shares = examples.gathered(data, rows, measures, found), known["target_shares"]
+        measures = heads.own_measures(data, rows, found, self.active_)
+        scans, shares = (
+            examples.gathered(data, rows, measures, found, self.coding_.columns),
+            known["target_shares"],
+        )
         starts = (network.for_new_sites(count, shares) for network in unpacked(known))
         found |= self._trained(trainer, starts, scans, only=PER_SITE)
         # Decoding at the target takes the codes of the model's own sites, so they follow the new.

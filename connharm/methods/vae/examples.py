@@ -52,7 +52,11 @@ def chosen_scans(data: Training, parameters: Parameters, random: np.random.Gener
 
 
 def gathered(
-    data: Training, rows: np.ndarray, measures: pd.DataFrame, parameters: Parameters
+    data: Training,
+    rows: np.ndarray,
+    measures: pd.DataFrame,
+    parameters: Parameters,
+    preserved: list[str],
 ) -> Examples:
     """Standardise these scans, whose ``measures`` are given, by a model's parameters."""
     design, scans = data.design[rows], data.scans.iloc[rows]
@@ -69,8 +73,8 @@ def gathered(
         inputs,
         edges,
         measures=_in_spreads(centred, parameters["measure_spread"]),
-        age=_in_spreads(ages_of(scans) - mean_age, age_spread),
-        sex=pd.Index(heads.sex_levels(parameters)).get_indexer(sexes_of(scans)),
+        age=_in_spreads(ages_of(scans, preserved) - mean_age, age_spread),
+        sex=pd.Index(heads.sex_levels(parameters)).get_indexer(sexes_of(scans, preserved)),
         site=design.site.astype(np.int64),
         person_share=design.person_share.astype(np.float32),
         held_out=_held_out(design),

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 
 from connharm.blocks import map_scan_blocks
-from connharm.design.demographics import ages_of, sexes_of
 from connharm.errors import DataError
 from connharm.graph import NEWLIN_MEASURES_MM, NEWLIN_MEASURES_RELATIVE
 from connharm.methods.base import Parameters
@@ -30,10 +29,10 @@ def sex_levels(parameters: Parameters) -> np.ndarray:
 
 
 def own_measures(
-    data: Training, rows: np.ndarray, floors: np.ndarray, active: np.ndarray
+    data: Training, rows: np.ndarray, parameters: Parameters, active: np.ndarray
 ) -> pd.DataFrame:
     """The measures of these scans' kept edges, in millimetres where the lengths allow."""
-    measure = partial(_measure_block, floors, active)
+    measure = partial(_measure_block, parameters, active)
     blocks = partial(map_scan_blocks, measure, data.edges[rows], data.design.site[rows])
     if data.lengths is not None:
         try:
@@ -48,18 +47,22 @@ def within_sites(measures: pd.DataFrame, site: np.ndarray) -> pd.DataFrame:
 
 
 def scales(
-    measures: pd.DataFrame, site: np.ndarray, shares: np.ndarray, scans: pd.DataFrame
+    measures: pd.DataFrame,
+    site: np.ndarray,
+    shares: np.ndarray,
+    ages: np.ndarray,
+    sexes: np.ndarray,
 ) -> Parameters:
     """The units of the heads' outputs. A spread of 0 marks what does not vary, or is unknown."""
     means = measures.groupby(site).mean().fillna(measures.mean()).fillna(0)
     spread = within_sites(measures, site).std()
-    ages, sexes = pd.Series(ages_of(scans)), sexes_of(scans)
+    known = pd.Series(ages)
     return {
         "in_millimetres": np.array(tuple(measures) == NEWLIN_MEASURES_MM),
         "measure_known": measures.notna().any().to_numpy(),
         "measure_mean": shares @ means.to_numpy(),
         "measure_spread": np.where(spread > 1e-9 * means.abs().max(), spread, 0),
-        "age_scale": np.array([ages.mean(), ages.std()] if ages.nunique() > 1 else [0.0, 0.0]),
+        "age_scale": np.array([known.mean(), known.std()] if known.nunique() > 1 else [0.0, 0.0]),
         # A model file holds only numbers, so the labels are kept as their code points.
         "sex_levels": np.unique(sexes[sexes != ""])[:, None].view(np.uint32),
     }
@@ -87,7 +90,7 @@ def predictions(parameters: Parameters, edges: np.ndarray, site: np.ndarray) -> 
 
 
 def _measure_block(
-    floors: np.ndarray,
+    parameters: Parameters,
     active: np.ndarray,
     block: np.ndarray,
     site: np.ndarray,
@@ -101,7 +104,7 @@ def _measure_block(
         whole[:, active] = values
         return whole
 
-    weights = widened(kept(floors, block, site))
+    weights = widened(kept(parameters, block, site))
     if lengths is None:
         return graph_measures(weights, measures=NEWLIN_MEASURES_RELATIVE).per_scan
     return graph_measures(weights, lengths=widened(lengths), measures=NEWLIN_MEASURES_MM).per_scan
