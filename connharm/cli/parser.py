@@ -249,7 +249,8 @@ def _harmonization(add: Any) -> None:
         "--offset",
         type=values.number(0, above=True),
         metavar="C",
-        help="The constant that gamma-glm and the log methods add. Default: scales with the data.",
+        help="The constant to add to the weights, which gives gamma-glm and the log methods in "
+        "their published form. By default, the log methods treat zeros as missing.",
     )
     add(
         "--model",

@@ -74,7 +74,7 @@ class Ranges:
         return scans.assign(**columns)
 
     def outside(self, scans: pd.DataFrame, sites: np.ndarray) -> Iterator[Outside]:
-        """Describe the scans that lie outside the fitted range, as far as their values are known."""
+        """Describe the scans whose values are known, and lie outside the fitted range."""
         for column, (low, high) in self.fitted.items():
             if column not in scans:
                 continue

@@ -159,8 +159,8 @@ def _changes(tables: Frames) -> Iterator[Finding]:
             site = sites["site"][sites["inflated_edges"].idxmax()]
             text = (
                 f"{method} raised {_counted(inflated, 'weight')} to over {INFLATION} times the "
-                f"edge's largest input, most of all at site {site!r}. Such weights can dominate "
-                "graph measures: check them, or use another method."
+                f"edge's largest input, or to its own limit, most of all at site {site!r}. Such "
+                "weights can dominate graph measures: check them, or use another method."
             )
             is_common = inflated >= INFLATED_PER_SCAN * sites["scans"].sum()
             yield Finding(WARNING if is_common else NOTE, "inflation", text, method, site)

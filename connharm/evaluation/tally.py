@@ -1,18 +1,23 @@
 """One pass over all scans for each method: totals, what was zeroed or inflated, and outliers."""
 
+from __future__ import annotations
+
 from functools import partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from connharm.catalogue import INFLATION
 from connharm.cohort import PERSON, edge_nodes
 from connharm.evaluation.dictionary.terms import UNHARMONIZED
 from connharm.evaluation.results import Rows, labelled
 from connharm.evaluation.roster import Roster, first_places, turns
 from connharm.evaluation.statistics import correlations, ratio
 from connharm.evaluation.study import Study, inside
+
+if TYPE_CHECKING:
+    from connharm.methods import Harmonizer
 
 TYPICAL_SCANS = 200
 OUTLIER_Z = 5
@@ -25,19 +30,18 @@ LEAST_SPREAD = 0.02
 def tally_scans(study: Study) -> Rows:
     mask, roster, results = study.shared.mask_, study.roster, []
     incidence, typical = _incidence(mask, len(study.cohort.nodes)), _typical_scan(study)
-    ceiling = np.full(mask.sum(), np.inf)
+    # A few new scans say little of how large an edge may be, but their model knows.
+    known = study.shared.largest_ * (not study.refit)
     for method in study.methods:
-        count = partial(_count, mask, incidence, typical, ceiling)
-        parts, highest = [], np.zeros(len(ceiling))
+        count = partial(_count, mask, incidence, typical, study.models.get(method), known)
+        parts, highest = [], np.zeros(len(mask))
         label = f"Tallying the scans ({method})"
         for part, largest in study.version(method).blocks(count, roster.row, label=label):
             parts.append(part)
             np.maximum(highest, largest, out=highest)
         counts = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         if method == UNHARMONIZED:
-            # A few new scans say little of how large an edge may be, but their model knows.
-            fitted = 0 if study.refit else study.shared.largest_[mask]
-            ceiling = INFLATION * np.maximum(highest, fitted)
+            known = np.maximum(known, highest)
         scans = _scans(counts, study)
         tables = [
             ("scans", scans),
@@ -67,24 +71,26 @@ def _count(
     mask: np.ndarray,
     incidence: sparse.csr_array,
     typical: np.ndarray,
-    ceiling: np.ndarray,
+    model: Harmonizer | None,
+    largest: np.ndarray,
     raw: np.ndarray,
     harmonized: np.ndarray,
 ) -> tuple[dict[str, np.ndarray], np.ndarray]:
     before, after = inside(mask, raw), inside(mask, harmonized)
     present = after > 0
     zeroed = (before > 0) & ~present
+    inflated = raw[:, :0] > 0 if model is None else model.inflated(raw, harmonized, largest)
     counts = {
         "input_weight": before.sum(axis=1),
         "total_weight": after.sum(axis=1),
         "present": present.sum(axis=1),
         "zeroed_edges": zeroed.sum(axis=1),
         "zeroed_weight": before.sum(axis=1, where=zeroed),
-        "inflated_edges": (after > ceiling).sum(axis=1),
+        "inflated_edges": inflated.sum(axis=1),
         "similarity": correlations(np.sqrt(after).T, typical[:, None]),
         "empty": (incidence @ present.T.astype(np.float32)).T == 0,
     }
-    return counts, before.max(axis=0)
+    return counts, raw.max(axis=0)
 
 
 def _scans(counts: dict[str, np.ndarray], study: Study) -> pd.DataFrame:

@@ -16,6 +16,7 @@ from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted
 
 from connharm.blocks import EdgeArray, map_scan_blocks, select, stacked
+from connharm.catalogue import INFLATION
 from connharm.cohort import PERSON
 from connharm.design import Coding, Design, Ranges, diagnoses, people_of, rows_where, sites
 from connharm.design.columns import codes_among, level_text, levels_of, refuse_respellings
@@ -71,7 +72,7 @@ class Harmonizer(EdgeTransformer, ABC):
     ranges_
         The fitted range of each numeric covariate. Beyond it, effects are held at its end.
     largest_
-        Each edge's largest fitted weight, rounded up to a power of 2.
+        Each edge's largest fitted weight, rounded up by less than a factor of 2.
     parameters_
         The learnt arrays. Those whose name starts with ``site_`` have one row per site.
     provenance_
@@ -143,13 +144,14 @@ class Harmonizer(EdgeTransformer, ABC):
         self.mask_ = np.ones(edges.shape[1], bool) if mask is None else np.array(mask, bool)
         found = surveyed(edges, scans, rows, design)
         self.active_ = self.mask_ & found.varies
-        self.largest_ = np.ldexp(found.largest > 0, np.frexp(found.largest)[1], dtype=float)
         if not (self.active_ & found.estimable.any(axis=0)).any():
             raise DataError(
                 "No edge varies between the fitted scans and is present in enough of them, so "
                 "there is nothing to learn. Check the measure and the thresholds."
             )
         data = Training.of(edges, scans, rows, design, found, self.active_, lengths)
+        doublings = np.frexp(found.largest / data.typical_weight * (1 + 1e-9))[1]
+        self.largest_ = np.where(found.largest > 0, np.ldexp(data.typical_weight, doublings), 0)
         self.sites_ = list(design.sites)
         self.census_ = _site_census(data, added=False)
         self.provenance_: dict[str, Any] = {}
@@ -281,6 +283,8 @@ class Harmonizer(EdgeTransformer, ABC):
             raise _BadWeightError
         edges = np.ascontiguousarray(select(block, None, self.active_))
         adjusted = self._adjust(edges, design)
+        if (limit := self.limit) is not None:
+            np.minimum(adjusted, np.maximum(edges, limit[self.active_]), out=adjusted)
         result = finished(block, edges, adjusted, design, self.mask_, self.active_)
         if result is None:
             raise DataError(
@@ -288,6 +292,16 @@ class Harmonizer(EdgeTransformer, ABC):
                 "probably far outside the fitted range: check their units."
             )
         return result
+
+    @property
+    def limit(self) -> np.ndarray | None:
+        """Per edge, the weight that none is raised beyond, if the method has such a limit."""
+        return None
+
+    def inflated(self, before: np.ndarray, after: np.ndarray, largest: np.ndarray) -> np.ndarray:
+        """Mark the weights that were raised far over their edge's ``largest``, or to the limit."""
+        far = after > INFLATION * np.maximum(before, largest)
+        return far if self.limit is None else far | ((after > before) & (after >= self.limit))
 
     @property
     def terms(self) -> list[str] | None:

@@ -6,7 +6,8 @@ import numpy as np
 
 from connharm.design.terms import parse_terms
 
-Header, Arrays = dict[str, Any], dict[str, np.ndarray]
+Header = dict[str, Any]
+Arrays = dict[str, np.ndarray]
 
 # Where a file records no range, values within this many standard deviations count as inside it.
 USUAL = 3

@@ -9,6 +9,9 @@ from connharm.errors import UsageError
 from connharm.methods.base import Harmonizer
 from connharm.methods.training import Training
 
+# No weight is raised beyond this multiple of the largest that its edge had in the fit.
+HEADROOM = 2
+
 
 class OffsetHarmonizer(Harmonizer):
     """A harmonizer with one more setting, ``offset``."""
@@ -27,6 +30,16 @@ class OffsetHarmonizer(Harmonizer):
     ) -> None:
         super().__init__(site, preserve, reference_site, fit_on, ignore_columns)
         self.offset = offset
+
+    @property
+    def limit(self) -> np.ndarray | None:
+        """A site that barely sees an edge gets a huge factor, which its few strong weights belie.
+
+        The published forms, with an explicit offset, have no limit.
+        """
+        if self.offset is not None:
+            return None
+        return np.where(self.largest_ > 0, HEADROOM * self.largest_, np.inf)
 
     def _offset_for(self, data: Training) -> float:
         if self.offset is None:

@@ -17,6 +17,8 @@ NORMALIZATIONS = {
     "mu": "multiplied by SIFT2’s proportionality coefficient",
 }
 
+LIMITED = ("gamma-glm", "log-combat", "log-covbat")
+
 
 @dataclass(frozen=True)
 class MethodsText:
@@ -129,6 +131,13 @@ def _harmonization(results: Results, book: Bibliography) -> Iterator[str]:
         yield "All sites were mapped to their size-weighted pool."
     if settings["offset"] is not None:
         yield f"The constant added to the weights before fitting was {settings['offset']:g}."
+    elif _is_current(results) and (limited := [m for m in methods if m in LIMITED]):
+        yield (
+            f"With {listed(limited)}, no weight was raised beyond two to four times the largest "
+            "that its edge had in the fit."
+        )
+    if _is_current(results) and settings["preserve"]:
+        yield "Beyond the range of the fitted scans, a covariate’s effect was held constant."
     if constant := results.run["edges"]["constant"]:
         yield f"Kept edges that were constant in the fit ({constant:,}) were left unchanged."
     yield "An edge that was absent from a scan stayed absent."
@@ -136,15 +145,21 @@ def _harmonization(results: Results, book: Bibliography) -> Iterator[str]:
         yield "Negative weights were set to zero."
 
 
+def _is_current(results: Results) -> bool:
+    """Whether the models know their ranges. Those of format 1 have no scale and no limit either."""
+    return results.run.get("has_ranges", False)
+
+
 def _method(results: Results, method: str, book: Bibliography) -> str:
     match method:
         case "hurdle":
+            relative = ", relative to the scan’s overall scale," * _is_current(results)
             return (
                 "The hurdle method models, per site and edge, the chance that the edge is present "
-                "and the distribution of its weight when it is. It maps each weight from its "
-                "site’s distribution to the target’s, drops a site’s weakest detections where it "
-                "finds an edge more often than the others, and shrinks each estimate by its "
-                "noise. It is new in connharm, and has not been peer reviewed."
+                f"and the distribution of its weight{relative} when it is. It maps each weight "
+                "from its site’s distribution to the target’s, drops a site’s weakest detections "
+                "where it finds an edge more often than the others, and shrinks each estimate by "
+                "its noise. It is new in connharm, and has not been peer reviewed."
             )
         case "gamma-glm":
             return (
@@ -165,10 +180,10 @@ def _method(results: Results, method: str, book: Bibliography) -> str:
             name, work = (
                 ("ComBat", refs.JOHNSON) if method == "log-combat" else ("CovBat", refs.CHEN)
             )
-            return (
-                f"Log-{name} applies {name} {book.cite(work)} to the logarithm of the weights "
-                f"plus a constant {book.cite(refs.SHEN)}."
-            )
+            text = f"Log-{name} applies {name} {book.cite(work)} to the logarithm of the weights"
+            if results.settings["offset"] is not None or not _is_current(results):
+                return f"{text} plus a constant {book.cite(refs.SHEN)}."
+            return f"{text} {book.cite(refs.SHEN)}, here with absent edges as missing values."
         case "vae":
             options = results.run["method_settings"][method]
             return (

@@ -7,8 +7,11 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from connharm.bids.derivatives.dataset import list_participants, start_dataset
 from connharm.bids.derivatives.matrices import MatrixStore
+from connharm.blocks import EdgeArray
 from connharm.workflows.inputs import Inputs, gather_inputs
 from connharm.workflows.loading import Loaded, NothingLeftError, load
 from connharm.workflows.options import Options
@@ -52,9 +55,22 @@ def run_participant(options: Options, output: Path, workspace: Workspace) -> Non
         write_thresholded(store, loaded)
         if model is not None:
             harmonized = model.name, write_harmonized(store, loaded, model)
+            _warn_of_inflation(loaded, model, harmonized[1])
     write_pages(output, atlases, harmonized)
     list_participants(output, scans, create=False)
     logger.info("Done. The results are in %s", output)
+
+
+def _warn_of_inflation(loaded: Loaded, model: Harmonizer, harmonized: EdgeArray) -> None:
+    for row, scan in enumerate(loaded.scans):
+        before, after = (np.asarray(a[row : row + 1]) for a in (loaded.cohort.edges, harmonized))
+        if count := model.inflated(before, after, model.largest_).sum():
+            logger.warning(
+                "%s inflated %d of the weights of %s. Check that the model suits this scan.",
+                model.name,
+                count,
+                scan.name,
+            )
 
 
 def _load(inputs: Inputs, model: Harmonizer | None, workspace: Workspace) -> Loaded:

@@ -96,6 +96,7 @@ def _record(loaded: Loaded, models: Mapping[str, Harmonizer]) -> dict[str, Any]:
         },
         "has_lengths": cohort.lengths is not None,
         "has_hemispheres": {"L", "R"} <= set(cohort.nodes["hemisphere"]),
+        "has_ranges": not model.ranges_.estimated,
         "methods": list(models),
         "participant": {
             "min_weight": steps.min_weight or None,

@@ -66,8 +66,8 @@ TABLES = {
             "zeroed_edges": "Edges that were present before the method and are zero after it.",
             "zeroed_weight_share": "Share of the scan's input weight that lay on those edges.",
             "inflated_edges": (
-                "Edges over ten times their largest input weight in any scan. Missing where a "
-                "saved model was applied."
+                "Edges raised to over ten times their largest weight in any scan, a saved model's "
+                "included, or to the method's limit."
             ),
             "outlier_z": (
                 "The largest robust z-score within the site: of log total weight, of density, or "
@@ -90,7 +90,7 @@ TABLES = {
             "zeroed_edges": "Connections that the method set to zero, summed over scans.",
             "zeroed_share": "Their share of the site's connections inside the mask.",
             "zeroed_weight_share": "Their share of the site's input weight inside the mask.",
-            "inflated_edges": "Weights over ten times the edge's largest input, summed over scans.",
+            "inflated_edges": "The scans' inflated edges, summed.",
             "scans_with_empty_regions": "Scans in which some node has no edge.",
             "outliers": "Scans flagged as outliers.",
         },

@@ -53,7 +53,8 @@ def spaced_above(absent: np.ndarray) -> np.ndarray:
 
 def with_absent(shares: np.ndarray, absent: np.ndarray) -> np.ndarray:
     """Shares, (..., 1 + KNOTS, edges), with another presence and the same present weights."""
-    factor = (1 - absent) / np.maximum(1 - shares[..., 0, :], 1e-9)
+    having = 1 - shares[..., 0, :]
+    factor = (1 - absent) / np.where(having > 1e-9, having, np.inf)
     return 1 - (1 - shares) * factor[..., None, :]
 
 

@@ -37,7 +37,7 @@ class Frame(NamedTuple):
 
 
 class Sites(NamedTuple):
-    """Each site's distributions and log scale relative to the pool's, and the slopes for all of them."""
+    """Each site's distributions and log scale relative to the pool's, and their slopes."""
 
     distributions: list[Distribution]
     log_scales: np.ndarray
@@ -50,7 +50,7 @@ def estimate(data: Training, model: Parameters) -> tuple[Parameters, Sites]:
     weights = model["scale_weights"] if model else learn_scale_weights(data)
     reader = Reader(data, all_log_scales(weights, data.edges), model)
     known = [model[name] for name in (*Frame._fields, "shares")] if model else []
-    pooled = model["pooled"] if model else data.estimable.any(axis=0)
+    pooled = model["pooled"] if model else np.asarray(data.estimable.any(axis=0))
     per_edge = (data.estimable, pooled, *known)
 
     # Spread evenly from the least weight in the scale to the most, whatever the order of nodes.
@@ -134,7 +134,7 @@ class Reader:
     def _aligned(
         self, edges: np.ndarray, estimable: np.ndarray, pooled: np.ndarray, *known: np.ndarray
     ) -> tuple[Frame, np.ndarray, np.ndarray]:
-        """The frame, each site's shift, and the log weights less scale, slopes, centre and shift."""
+        """The frame, the sites' shifts, and the log weights less scale, slopes, centre, shift."""
         design, present = self.design, edges > 0
         # Where no site has enough people, a model of the weights would be one person's own.
         logs = (logs_where_present(edges) - self.scales[:, None]) * (present & pooled)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from connharm.design import Design
-from connharm.methods.hurdle.distributions import with_absent
+from connharm.methods.hurdle.distributions import TILT, with_absent
 from connharm.methods.regression import Groups
 
 MOST_PATTERNS = 3
@@ -70,7 +70,7 @@ def shrink_shares(
         kept[site] = np.vdot(estimate, deviation) / (np.vdot(deviation, deviation) + 1e-12)
         shares[:, pooled] += estimate
         # What other edges lack must not be charged to one that nearly everyone has.
-        shares[0] = shares[0].clip(0, 2 * absent)
+        shares[0] = shares[0].clip(0, np.minimum(2 * absent, 1 - TILT))
         raw[site] = with_absent(shares, pool[0] + real[site] * (shares[0] - pool[0]))
     return kept
 
