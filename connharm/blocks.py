@@ -19,6 +19,9 @@ EdgeArray = np.ndarray | DiskArray
 BLOCK_VALUES = 3 * 2**20
 SMALLEST_BLOCK_VALUES = 2**18
 BLOCKS_WANTED = 4
+TILE_VALUES = 2**17
+# Kernels run along a scan's row, and are slow on a short one.
+NARROWEST_TILE = 64
 
 
 def spans(count: int, values_each: int, block_values: int | None = None) -> list[slice]:
@@ -47,6 +50,17 @@ def map_edge_blocks(
         for span in spans(edges.shape[1], len(edges), block_values)
     ]
     return map_tasks(partial(_call_on_block, function), tasks, label=label)
+
+
+def map_tiles(function: Callable, edges: EdgeArray, *per_edge: np.ndarray) -> list[np.ndarray]:
+    """`map_edge_blocks`, `joined`, for many passes over each edge: on tiles that stay in cache."""
+    return joined(map_edge_blocks(partial(_in_tiles, function), edges, *per_edge))
+
+
+def _in_tiles(function: Callable, block: np.ndarray, *per_edge: np.ndarray) -> tuple:
+    tiles = spans(block.shape[1], len(block), max(TILE_VALUES, NARROWEST_TILE * len(block)))
+    results = (function(*(a[..., tile].copy() for a in (block, *per_edge))) for tile in tiles)
+    return tuple(joined(results))
 
 
 def map_scan_blocks(

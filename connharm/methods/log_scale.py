@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from connharm.blocks import joined, map_edge_blocks, map_scan_blocks, stacked
+from connharm.blocks import map_scan_blocks, map_tiles, stacked
 from connharm.design import Design
 from connharm.methods.base import Parameters
 from connharm.methods.combat import ComBat, SiteMoments
@@ -41,7 +41,7 @@ class LogComBat(OffsetHarmonizer, ComBat):
         regression = Regression(data.design, np.ones(len(data.design)))
         work = partial(_moments_where_present, regression, known.get("slope_precision"))
         earlier = [known["slopes"], known["presence"]] if known else []
-        return SiteMoments(*joined(map_edge_blocks(work, data.edges, data.estimable, *earlier)))
+        return SiteMoments(*map_tiles(work, data.edges, data.estimable, *earlier))
 
     def _adjust(self, edges: np.ndarray, design: Design) -> np.ndarray:
         logs = _log(float(self.parameters_["offset"]), edges)

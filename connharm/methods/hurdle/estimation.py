@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from connharm.blocks import joined, map_edge_blocks
+from connharm.blocks import map_tiles
 from connharm.methods.base import Parameters
 from connharm.methods.elementary import logs_where_present
 from connharm.methods.hurdle import shrinkage
@@ -60,8 +60,8 @@ def estimate(data: Training, model: Parameters) -> tuple[Parameters, Sites]:
     sample = np.asarray(data.edges[:, sampled]), *(array[..., sampled] for array in per_edge)
     noise = shrinkage.Noise(reader.residual_shares(*sample), sampled, reader.variances)
     scores = np.empty((0, len(design))) if model else shrinkage.pattern_weights(noise, design)
-    blocks = map_edge_blocks(partial(reader.site_shares, scores), data.edges, *per_edge)
-    shifts, shares, patterns, *parts = joined(blocks)
+    read = partial(reader.site_shares, scores)
+    shifts, shares, patterns, *parts = map_tiles(read, data.edges, *per_edge)
     frame = Frame(*parts)
 
     earlier = (model["scale_slopes"], reader.precision[None]) if model else None
