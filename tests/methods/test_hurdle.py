@@ -1,4 +1,4 @@
-"""What the hurdle method removes and keeps: on the real cohort where present, else simulated."""
+"""What the hurdle method removes and keeps: on the real cohort, and on a simulated one."""
 
 import numpy as np
 import pandas as pd
@@ -10,18 +10,17 @@ from sklearn.metrics import roc_auc_score
 from connharm import Hurdle
 from connharm.simulate import NO_SITE_EFFECTS, simulate_cohort
 from connharm.thresholding import consistent_edges
-from tests.cohorts import REAL, load_packed
 
 AGE_SLOPE = -0.01
 DEFICIT = 0.8
 PROTECTIONS = [{"fit_on": "group=control"}, {"preserve": ["age", "age^2", "sex", "group"]}]
 
 
-@pytest.fixture(scope="module")
-def people():
+@pytest.fixture(scope="module", params=["real", "simulated"])
+def people(request):
     """One scan of each person, on the consistent edges."""
-    if REAL.is_dir():
-        cohort = load_packed(REAL)
+    if request.param == "real":
+        cohort = request.getfixturevalue("real_cohort")
     else:
         quiet = {"age_effect": 0, "patient_deficit": 0, "site_age_gap": 0}
         cohort = simulate_cohort(nodes=70, site_sizes=[227, 57, 30, 21], **quiet).cohort

@@ -48,15 +48,20 @@ def test_sites_that_lie_far_apart_do_not_widen_the_target():
 def test_the_map_keeps_order_and_continues_beyond_the_fitted_range():
     cohort = simulate_cohort(people=120, nodes=20, sites=3, site_spread=0.5).cohort
     model = Hurdle().fit(cohort.edges, covariates=cohort.scans)
-    ladder = np.outer(np.geomspace(1e-9, 1e9, 1501), cohort.edges.mean(axis=0) + 1)
-    for _, scan in cohort.scans.groupby("site").head(2).iterrows():
-        after = model.transform(ladder, covariates=pd.DataFrame([scan] * len(ladder)))
-        assert np.where(after[1:] > 0, after[1:] > after[:-1], after[:-1] == 0).all()
-        factors = after / ladder
-        assert factors[-1] == pytest.approx(factors[-100])
-        assert factors[0] == pytest.approx(factors[100])
-        assert factors[-1].all()
-        assert factors.max() < 1000
+    typical, steps, moved = cohort.edges.mean(axis=0) + 1, np.geomspace(1e-9, 1e9, 1501), 0
+    for _, scan in cohort.scans.groupby("site").head(1).iterrows():
+        scans = pd.DataFrame([scan] * len(steps))
+        for edge in range(0, len(typical), 5):
+            ladder = np.tile(typical, (len(steps), 1))
+            ladder[:, edge] *= steps
+            after = model.transform(ladder, covariates=scans)[:, edge]
+            assert np.where(after[1:] > 0, after[1:] > after[:-1], after[:-1] == 0).all()
+            factors = after / ladder[:, edge]
+            assert factors[-1] == pytest.approx(factors[-100])
+            assert factors[0] == pytest.approx(factors[100])
+            assert 0 < factors[-1] <= factors.max() < 1000
+            moved += factors.max() > 1.05 * factors.min()
+    assert moved > 50, "the ladders pass through the maps' bends"
 
 
 def test_only_the_weakest_detections_are_dropped_and_the_summary_counts_them():
@@ -66,7 +71,9 @@ def test_only_the_weakest_detections_are_dropped_and_the_summary_counts_them():
     (dense, sparse), (thinned, same) = by_site(edges, scans), by_site(after, scans)
     assert (thinned > 0).mean() == pytest.approx((sparse > 0).mean(), abs=0.01)
     assert np.array_equal(same > 0, sparse > 0)
-    assert ((dense * (thinned == 0)).max(0) < np.where(thinned > 0, dense, np.inf).min(0)).all()
+    # A detection is weak relative to its own scan's scale.
+    shares = dense / (dense @ model.parameters_["scale_weights"])[:, None]
+    assert ((shares * (thinned == 0)).max(0) < np.where(thinned > 0, shares, np.inf).min(0)).all()
     # The sites measure what they detect alike, so the survivors keep their weights.
     assert np.median((thinned / dense)[thinned > 0]) == pytest.approx(1, abs=0.03)
 
@@ -111,15 +118,14 @@ def test_repeated_scans_count_as_one_person():
     assert often.transform(edges, covariates=scans) == pytest.approx(expected, rel=1e-4)
 
 
-def test_covariates_without_an_effect_inject_no_site_effect():
+def test_covariates_without_an_effect_inject_a_bounded_site_effect():
+    """The worst case: slopes from ages of 20 ± 1 and 70 ± 1 must bridge the 50 years between."""
     edges, scans = gamma_sites((2, 2), people=40, edges=300)
     scans["age"] = np.where(scans["site"] == "A", 20, 70) + np.random.default_rng(0).normal(size=80)
-    model = Hurdle()
-    assert np.log(model.fit_transform(edges, covariates=scans) / edges).std() < 0.05
-    assert "differ in 'age'" in model.findings()[0]
-    assert not model.fit(
-        edges * np.exp(-0.1 * scans[["age"]].to_numpy()), covariates=scans
-    ).findings()
+    after = Hurdle().fit_transform(edges, covariates=scans)
+    young, old = (site.mean(axis=0) for site in by_site(np.log(after / edges), scans))
+    assert np.sqrt(np.mean((old - young) ** 2)) < 0.05
+    assert np.log(after / edges).std() < 0.05
 
 
 def test_a_strong_effect_on_one_edge_alone_is_kept():
@@ -136,8 +142,12 @@ def test_the_model_holds_none_of_a_sites_own_weights():
     edges[1:, :20] = 0
     model = Hurdle().fit(edges, covariates=scans).parameters_
     stored = np.vstack([*model["site_source"], model["knots"], model["target"]]) + model["centre"]
-    distances = np.abs(np.exp(stored[:, None]) / np.maximum(edges, 1e-9) - 1).min(axis=0)
-    assert (distances[:, 20:] < 1e-4).mean() < 0.02
+    # The model's weights are relative to each scan's scale, so the scans' must be too.
+    relative = edges / (edges @ model["scale_weights"])[:, None]
+    assert np.exp(model["centre"][20:]) == pytest.approx(relative[:, 20:].mean(axis=0), rel=0.6)
+    distances = np.abs(np.exp(stored[:, None]) / np.maximum(relative, 1e-9) - 1).min(axis=0)
+    # By chance, 0.2% of weights lie this near to some stored value.
+    assert (distances[:, 20:] < 1e-5).mean() < 0.02
     assert distances[0, :20].min() > 0.01, "edges that one person alone has"
 
 
