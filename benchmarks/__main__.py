@@ -8,7 +8,17 @@ from benchmarks.figures import show
 from benchmarks.real import MissingCohortError, RefusedError
 from connharm.parallel import resources
 
-PARTS = ("methods", "graph", "commands", "vae", "added_sites", "scorecard", "trials", "biobank")
+PARTS = (
+    "methods",
+    "graph",
+    "commands",
+    "vae",
+    "added_sites",
+    "scorecard",
+    "trials",
+    "ablation",
+    "biobank",
+)
 
 
 def main(parts: list[str]) -> int:
