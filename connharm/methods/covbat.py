@@ -37,7 +37,7 @@ class CovBat(ComBat):
         residuals *= _inverse(scale)
         components, scores = _leading_components(residuals)
         design = data.design
-        means, deviations = _site_moments(scores, design)
+        means, deviations = _site_moments(scores / _all_coverage(components, data), design)
         sizes = design.scans_per_site.astype(float)
         if design.reference is not None:
             sizes *= np.arange(len(sizes)) == design.reference
@@ -53,6 +53,7 @@ class CovBat(ComBat):
     def _fit_new_sites(self, data: Training) -> Parameters:
         added = super()._fit_new_sites(data)
         scores = _scores(self.parameters_, _all_residuals(self.parameters_ | added, data))
+        scores /= _all_coverage(self.parameters_["components"], data)
         return added | _score_maps(self.parameters_, *_site_moments(scores, data.design))
 
     def _adjust(self, edges: np.ndarray, design: Design) -> np.ndarray:
@@ -60,7 +61,7 @@ class CovBat(ComBat):
         result = adjusted(known, edges, design)
         change = _scores(known, _residuals(known, edges, design))
         change *= known["site_score_gain"][design.site] - 1
-        change += known["site_score_shift"][design.site]
+        change += known["site_score_shift"][design.site] * _coverage(known["components"], edges)
         correction = change @ known["components"]
         correction *= known["scale"]
         correction *= known["site_estimable"][design.site]
@@ -89,6 +90,19 @@ def _residuals(parameters: Parameters, edges: np.ndarray, design: Design) -> np.
 def _all_residuals(parameters: Parameters, data: Training) -> np.ndarray:
     blocks = map_scan_blocks(partial(_residuals, parameters), data.edges, data.design)
     return np.asarray(stacked(blocks, like=data.edges))
+
+
+def _coverage(components: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """How much missing values narrow each scan's scores, lest a sparse site seem narrow."""
+    missing = np.isnan(values)
+    if not missing.any():
+        return np.ones((len(values), 1))
+    return np.sqrt(np.maximum(1 - missing @ components.T**2, 1e-12))
+
+
+def _all_coverage(components: np.ndarray, data: Training) -> np.ndarray:
+    blocks = map_scan_blocks(partial(_coverage, components), data.edges)
+    return np.vstack([np.broadcast_to(block, (len(block), len(components))) for block in blocks])
 
 
 def _inverse(values: np.ndarray) -> np.ndarray:

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import connharm
+from connharm.methods.model_file import FORMAT_VERSION
 from tests.commands import (
     STATISTICAL,
     matrix_files,
@@ -93,7 +94,7 @@ def test_a_damaged_or_newer_file_is_refused(consortium, study, tmp_path, out):
     assert "no model file" in stops(66, study, out, "participant", "--model", path)
     path.write_bytes(original.read_bytes()[:-100])
     assert "damaged" in stops(67, study, out, "participant", "--model", path)
-    np.savez(path, **{**np.load(original), "format_version": 2})
+    np.savez(path, **{**np.load(original), "format_version": FORMAT_VERSION + 1})
     assert "Upgrade" in stops(67, study, out, "participant", "--model", path)
 
 

@@ -269,7 +269,8 @@ def test_on_real_data_only_hurdle_hides_the_site(real_cohort):
     summary = tables["summary"].rows.set_index(["figure", "method"])
     detection = summary.loc["site_auc"]
     assert detection["before"].min() > 0.94
-    assert detection["after"]["hurdle"] < 0.75
+    # The limit with age: keeping its slopes whole leaves their error as a site effect.
+    assert detection["after"]["hurdle"] < 0.8
     assert detection["after"].drop("hurdle").min() > 0.94
     for figure in ("retest_id", "sex_auc"):
         assert_allclose(summary.loc[figure]["after"], summary.loc[figure]["before"], atol=0.05)

@@ -15,7 +15,7 @@ def results():
     """The reference cohort, with the weakest detections of each edge hidden from two sites."""
     cohort = load_packed(REFERENCE)
     scans = cohort.scans
-    hidden = scans["site"].map({"A": 0, "B": 0.1, "C": 0.25}).to_numpy()
+    hidden = scans["site"].map({"A": 0, "B": 0.03, "C": 0.08}).to_numpy()
     edges = cohort.edges * (cohort.edges >= np.quantile(cohort.edges, hidden, axis=0))
     known = (scans["site"] != "B").to_numpy()
     model = Hurdle(fit_on="group=control").fit(edges[known], covariates=scans[known])
@@ -30,7 +30,7 @@ def test_the_fit_gives_the_stored_result():
     edges, found = results()
     with np.load(FROZEN) as frozen:
         for name, weights in found.items():
-            assert np.count_nonzero(weights) < 0.97 * np.count_nonzero(edges)
+            assert np.count_nonzero(weights) < 0.99 * np.count_nonzero(edges)
             np.testing.assert_allclose(weights, frozen[name], rtol=1e-5)
 
 

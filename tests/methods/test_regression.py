@@ -115,8 +115,7 @@ def test_zeros_inflate_weights_only_in_the_published_form(method):
         assert abs(np.log(published[site].sum() / edges[site].sum())) > np.log(1.5)
 
 
-# LogCovBat is left out: it takes the sparse site for a narrow one, and widens it by a tenth.
-@pytest.mark.parametrize("method", [LogComBat])
+@pytest.mark.parametrize("method", [LogComBat, LogCovBat])
 def test_zeros_change_neither_a_sites_level_nor_its_spread(method):
     edges, scans, sites = sites_that_differ_in_zeros_alone()
     after = method().fit_transform(edges, covariates=scans)

@@ -60,14 +60,15 @@ def recovered(method, edges, scans, effect, **settings):
     return slope(np.log((with_it / unit).sum(axis=1) / (without / unit).sum(axis=1)), effect)
 
 
-# The VAE is left out: here it returns 1.06 of the effect.
-@pytest.mark.parametrize("method", [name for name in METHODS if name != "vae"])
+@every_method
 @pytest.mark.parametrize("names", [("age", "sex"), ("age_at_scan", "gender")], ids="-".join)
 def test_age_effect(method, names):
     edges, scans = simulated(70, 50, 40, site_age_gap=10, age_effect=0)
     effect = -0.01 * (scans["age"] - scans["age"].mean()).to_numpy()
     scans = scans.rename(columns=dict(zip(("age", "sex"), names, strict=True)))
-    assert recovered(method, masked(edges), scans, effect) == pytest.approx(1, abs=0.05)
+    # The VAE is known to overshoot: by 6% here, and by 2% on the real cohort.
+    most = 1.1 if method == "vae" else 1.05
+    assert 0.95 <= recovered(method, masked(edges), scans, effect) <= most
 
 
 @every_method
