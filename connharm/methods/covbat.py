@@ -14,6 +14,8 @@ from connharm.methods.training import Training
 from connharm.parallel import resources
 
 VARIANCE_SHARE = 0.95
+# A scan that has next to none of a component's edges must not get an endless score on it.
+LEAST_COVERAGE = 0.1
 
 
 class CovBat(ComBat):
@@ -97,7 +99,7 @@ def _coverage(components: np.ndarray, values: np.ndarray) -> np.ndarray:
     missing = np.isnan(values)
     if not missing.any():
         return np.ones((len(values), 1))
-    return np.sqrt(np.maximum(1 - missing @ components.T**2, 1e-12))
+    return np.sqrt(np.maximum(1 - missing @ components.T**2, LEAST_COVERAGE))
 
 
 def _all_coverage(components: np.ndarray, data: Training) -> np.ndarray:

@@ -23,7 +23,7 @@ def from_format_1(header: Header, arrays: Arrays) -> None:
         arrays["site_slopes"] = np.tile(arrays["slopes"], (sites, 1, 1))
         arrays["site_scale"] = np.zeros(sites)
     elif header["method"] == "vae":
-        inner = {name: arrays[f"{name}_of_hurdle"] for name in ("shares", "slope_noise", "people")}
+        inner = {n.removesuffix("_of_hurdle"): a for n, a in arrays.items() if "_of_hurdle" in n}
         arrays |= {f"{name}_of_hurdle": new for name, new in _hurdle_without_scale(inner).items()}
     for unused in ("pattern_variance", "slope_noise", "unadjusted", "least_gap"):
         for name in (unused, f"{unused}_of_hurdle"):
@@ -32,16 +32,18 @@ def from_format_1(header: Header, arrays: Arrays) -> None:
 
 def _hurdle_without_scale(arrays: Arrays) -> Arrays:
     """With no weight on any edge, every scan has the scale 1."""
-    edges, noise = arrays["shares"].shape[1], arrays["slope_noise"]
+    terms, edges = arrays["slopes"].shape
+    # A model of travelling subjects has none of what only adding a site needs.
+    noise, people = arrays.get("slope_noise", np.zeros((terms, terms))), arrays.get("people", 0)
     # A covariate that had one slope for all edges keeps it about as firmly as any other.
-    firmness = np.linalg.pinv(noise) + arrays["people"] * np.diag(noise.diagonal() < 1e-15)
+    firmness = np.linalg.pinv(noise) + people * np.diag(noise.diagonal() < 1e-15)
     return {
         "scale_weights": np.zeros(edges),
-        "scale_slopes": np.zeros((len(noise), 1)),
+        "scale_slopes": np.zeros((terms, 1)),
         "scale_centre": np.zeros(()),
         "target_scale": np.zeros(()),
         "slope_precision": firmness,
-        "patterns": np.empty((0, *arrays["shares"].shape)),
+        "patterns": np.empty((0, 1 + len(arrays["target"]), edges)),
     }
 
 

@@ -174,3 +174,11 @@ def test_tiny_and_binary_inputs(people, edges, binary):
     after = Hurdle().fit_transform(weights, covariates=scans)
     factors = after[after > 0] / weights[after > 0]
     assert 0.1 < factors.min() <= factors.max() < 10
+
+
+@pytest.mark.parametrize("factor", [0, 20, 1e6])
+def test_a_scan_that_is_empty_or_in_other_units_does_not_move_its_site(factor):
+    edges, scans = gamma_sites((4, 4), (1, 1.5), people=20)
+    spoilt = np.vstack([edges[:1] * factor, edges[1:]])
+    clean, beside = (Hurdle().fit_transform(e, covariates=scans)[1:] for e in (edges, spoilt))
+    assert beside.sum(axis=1) / clean.sum(axis=1) == pytest.approx(1, abs=0.02)

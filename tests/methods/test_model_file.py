@@ -71,3 +71,14 @@ def test_files_of_every_format_version_give_the_weights_that_they_gave(version):
         model = connharm.load_model(folder / f"{method}.npz")
         np.testing.assert_allclose(model.transform(edges, covariates=scans), expected, rtol=1e-6)
         assert model.site_summary().rows["people"].tolist() == [20, 16, 14]
+
+
+@pytest.mark.parametrize("method", ["hurdle", "vae"])
+def test_format_1_models_of_travelling_subjects_give_the_weights_that_they_gave(method):
+    """These lack the arrays that only adding a site needs."""
+    folder = ROOT / "tests" / "data" / "models" / "1"
+    scans = pd.read_csv(folder / "scans.tsv", sep="\t")
+    with np.load(folder / "weights.npz") as weights, np.load(folder / "travellers.npz") as expected:
+        model = connharm.load_model(folder / f"{method}-travellers.npz")
+        found = model.transform(weights["input"], covariates=scans)
+        np.testing.assert_allclose(found, expected[method], rtol=1e-6)

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 
-from connharm import LogComBat, LogCovBat
+from connharm import GammaGLM, LogComBat, LogCovBat
 from connharm.design import Design
 from connharm.methods.regression import LEAST_SPREAD, Regression
 from connharm.simulate import simulate_cohort
@@ -123,3 +123,26 @@ def test_zeros_change_neither_a_sites_level_nor_its_spread(method):
         factors = after[site].sum(axis=0) / edges[site].sum(axis=0)
         assert np.median(factors) == pytest.approx(1, abs=0.03)
         assert np.ma.log(after[site]).std(axis=0).mean() == pytest.approx(0.5, rel=0.03)
+
+
+@pytest.mark.parametrize("method", [LogComBat, LogCovBat])
+def test_an_empty_scan_does_not_move_the_others(method):
+    cohort = simulate_cohort(90, 12, 3).cohort
+    spoilt = np.vstack([cohort.edges[:1] * 0, cohort.edges[1:]])
+    clean, beside = (
+        method().fit_transform(edges, covariates=cohort.scans)[1:]
+        for edges in (cohort.edges, spoilt)
+    )
+    assert np.median(abs(np.log(beside.sum(axis=1) / clean.sum(axis=1)))) < 0.02
+
+
+@pytest.mark.parametrize("method", [GammaGLM, LogComBat, LogCovBat])
+def test_a_huge_factor_does_not_blow_up_a_sites_one_strong_weight(method):
+    edges, scans, (sparse, _) = sites_that_differ_in_zeros_alone()
+    strong = np.flatnonzero(sparse)[0]
+    edges[sparse, 0] /= 1000
+    edges[strong, 0] = edges[:, 0].max()
+    model = method(reference_site="dense").fit(edges, covariates=scans)
+    after = model.transform(edges, covariates=scans)
+    assert after[:, 0].max() <= 4 * edges[:, 0].max()
+    assert np.argwhere(model.inflated(edges, after, model.largest_)).tolist() == [[strong, 0]]

@@ -16,7 +16,7 @@ from connharm.methods.hurdle.distributions import (
     tally,
     with_absent,
 )
-from connharm.methods.hurdle.scale import all_log_scales, learn_scale_weights
+from connharm.methods.hurdle.scale import all_log_scales, fit_scales, learn_scale_weights
 from connharm.methods.regression import Groups, Regression
 from connharm.methods.training import Training
 
@@ -65,7 +65,7 @@ def estimate(data: Training, model: Parameters) -> tuple[Parameters, Sites]:
     frame = Frame(*parts)
 
     earlier = (model["scale_slopes"], reader.precision[None]) if model else None
-    scale = reader.regression.fit(reader.scales[:, None], earlier=earlier)
+    scale = fit_scales(reader.regression, reader.scales, earlier)
     model = model or {
         **frame._asdict(),
         "shares": np.average(shares, 0, people),

@@ -7,12 +7,16 @@ one. The sites' difference in scale is removed apart.
 from functools import partial
 
 import numpy as np
+import pandas as pd
 
 from connharm.blocks import EdgeArray, joined, map_edge_blocks, map_scan_blocks
+from connharm.methods.regression import Fit, Regression
 from connharm.methods.training import Training
 
 # No edge counts as steadier than this coefficient of variation, so that none decides alone.
 STEADIEST = 0.1
+# A scan this many median deviations, and this factor, from its site has no say in the site's scale.
+STRAY_DEVIATIONS, STRAY_FACTOR = 7, 3
 
 
 def learn_scale_weights(data: Training) -> np.ndarray:
@@ -32,6 +36,18 @@ def log_scales(scale_weights: np.ndarray, edges: np.ndarray) -> np.ndarray:
 
 def all_log_scales(scale_weights: np.ndarray, edges: EdgeArray) -> np.ndarray:
     return np.concatenate([*map_scan_blocks(partial(log_scales, scale_weights), edges)])
+
+
+def fit_scales(
+    regression: Regression, scales: np.ndarray, earlier: tuple[np.ndarray, np.ndarray] | None
+) -> Fit:
+    """The regression of the log scales, without scans that are empty or in other units."""
+    values = scales[:, None]
+    residuals = pd.Series(regression.fit(values, None, earlier).residuals[:, 0])
+    middles = residuals.groupby(regression.design.site).transform("quantile", 0.5, "lower")
+    distance = (residuals - middles).abs().to_numpy()[:, None]
+    usual = distance <= max(STRAY_DEVIATIONS * np.median(distance), np.log(STRAY_FACTOR))
+    return regression.fit(values * usual, usual, earlier)
 
 
 def _moments(totals: np.ndarray, people: np.ndarray, block: np.ndarray) -> tuple[np.ndarray, ...]:
