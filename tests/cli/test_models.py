@@ -155,3 +155,23 @@ def test_a_model_that_lacks_its_mask_is_refused(cohort, study, tmp_path, out):
     masked = connharm.ConsistencyThreshold().fit_transform(cohort.edges)
     connharm.ComBat().fit(masked, covariates=cohort.scans).save(tmp_path / "model.npz")
     assert "mask=" in stops(67, study, out, "participant", "--model", tmp_path / "model.npz")
+
+
+def test_a_saved_model_is_checked_for_inflation_and_range_at_both_levels(members, tmp_path):
+    model = connharm.LogComBat().fit(members.edges, covariates=members.scans)
+    model.save(tmp_path / "sound.npz")
+    model.parameters_["site_shift"][0, 0] += 10
+    model.save(tmp_path / "inflating.npz")
+    studies = {
+        "sound": study_of(members, tmp_path),
+        "inflating": study_of(with_scans(members, age=110.0), tmp_path, name="aged"),
+    }
+    for name, study in studies.items():
+        options, is_faulty = ("--model", tmp_path / f"{name}.npz"), name == "inflating"
+        log = run(study, tmp_path / f"{name}-participant", "participant", *options)
+        assert ("inflated 1 of the weights" in log) == is_faulty
+        assert ("outside the model's range" in log) == is_faulty
+        run(study, tmp_path / f"{name}-group", "group", *options, *NONE)
+        warned = read_table(tmp_path / f"{name}-group", "findings").query("severity == 'warning'")
+        expected = {"inflation", "range"} if is_faulty else set()
+        assert {"inflation", "range"} & set(warned["topic"]) == expected

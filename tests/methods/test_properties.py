@@ -210,3 +210,12 @@ def test_refuses_bad_arrays_by_name(method):
         model.transform(cohort.edges[:, :55], covariates=cohort.scans)
     with pytest.raises(UsageError, match="no column 'site'"):
         model.transform(cohort.edges)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_no_real_weight_explodes_under_a_small_reference_site(method, real_cohort):
+    cohort = real_cohort.select(real_cohort.scans[["age", "sex"]].notna().all(axis=1).to_numpy())
+    model = estimator(method, reference_site="KKI2009")
+    assert (
+        model.fit_transform(cohort.edges, covariates=cohort.scans).max() < 20 * cohort.edges.max()
+    )
