@@ -160,7 +160,7 @@ def test_a_model_that_lacks_its_mask_is_refused(cohort, study, tmp_path, out):
 def test_a_saved_model_is_checked_for_inflation_and_range_at_both_levels(members, tmp_path):
     model = connharm.LogComBat().fit(members.edges, covariates=members.scans)
     model.save(tmp_path / "sound.npz")
-    model.parameters_["site_shift"][0, 0] += 10
+    model.parameters_["site_shift"][0, members.edges.mean(axis=0)[model.active_].argmax()] += 10
     model.save(tmp_path / "inflating.npz")
     studies = {
         "sound": study_of(members, tmp_path),
