@@ -260,19 +260,30 @@ def test_an_unknown_level_is_refused():
         evaluated(COHORT, level="standart")
 
 
-def test_on_real_data_only_hurdle_hides_the_site(real_cohort):
+def evaluated_on_real_data(real_cohort, methods, preserve):
     models = {
-        name: fit_cohort(method_class(name)(preserve=["age", "age^2"]), real_cohort, 0.4)
-        for name in ("hurdle", "gamma-glm", "combat")
+        name: fit_cohort(method_class(name)(preserve=preserve), real_cohort, 0.4)
+        for name in methods
     }
     tables = evaluate(real_cohort, models, level="standard", consistency=0.4, seed=0)
     summary = tables["summary"].rows.set_index(["figure", "method"])
-    detection = summary.loc["site_auc"]
-    assert detection["before"].min() > 0.94
-    # The limit with age: keeping its slopes whole leaves their error as a site effect.
-    assert detection["after"]["hurdle"] < 0.8
-    assert detection["after"].drop("hurdle").min() > 0.94
+    assert summary.loc["site_auc"]["before"].min() > 0.94
     for figure in ("retest_id", "sex_auc"):
         assert_allclose(summary.loc[figure]["after"], summary.loc[figure]["before"], atol=0.05)
     warned = pick(tables["findings"].rows, topic="site effect", severity="warning")
-    assert set(warned["method"]) == {"gamma-glm", "combat"}
+    return summary.loc["site_auc"]["after"], set(warned["method"])
+
+
+def test_on_real_data_hurdle_hides_the_site(real_cohort):
+    auc, warned = evaluated_on_real_data(real_cohort, ["hurdle"], [])
+    assert auc["hurdle"] < 0.75
+    assert not warned
+
+
+def test_on_real_data_the_site_effect_that_is_left_with_age_is_reported(real_cohort):
+    methods = ["hurdle", "gamma-glm", "combat"]
+    auc, warned = evaluated_on_real_data(real_cohort, methods, ["age", "age^2"])
+    # The sites differ in age, so the error of an unbiased slope stays as a site effect.
+    assert auc["hurdle"] < 0.8
+    assert auc.drop("hurdle").min() > 0.94
+    assert warned == set(methods)
