@@ -6,7 +6,7 @@ from importlib import import_module
 
 from benchmarks.figures import show
 from benchmarks.real import MissingCohortError, RefusedError
-from connharm.parallel import resources
+from connharm.runtime.parallel import resources
 
 PARTS = (
     "methods",

@@ -52,7 +52,7 @@ from connharm.cohort import PERSON, Cohort
 from connharm.methods import base
 from connharm.methods.hurdle import estimation, fitting, presence, shrinkage
 from connharm.methods.regression import Fit, Regression
-from connharm.parallel import using
+from connharm.runtime.parallel import using
 from connharm.simulate import simulate_cohort
 
 Figures = dict[str, float]

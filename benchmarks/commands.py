@@ -18,7 +18,7 @@ from benchmarks.methods import statsmodels_seconds_per_edge
 from benchmarks.real import load_real
 from connharm import ConsistencyThreshold, simulate_cohort, to_matrices
 from connharm.cohort import Cohort
-from connharm.parallel import map_tasks, resources
+from connharm.runtime.parallel import map_tasks, resources
 from connharm.simulate import Simulation
 from connharm.workflows.demo import write_dataset
 from tests.producers import write_bids

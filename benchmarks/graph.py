@@ -9,8 +9,8 @@ from scipy.sparse import csgraph
 from threadpoolctl import threadpool_limits
 
 from benchmarks.figures import Figure, best_time
-from connharm import parallel
 from connharm.graph import SHEN_MEASURES, graph_measures
+from connharm.runtime import parallel
 from connharm.simulate import simulate_cohort
 from tests.graph.oracle import bctpy_measures
 

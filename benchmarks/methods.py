@@ -14,7 +14,7 @@ from threadpoolctl import threadpool_limits
 
 import connharm
 from benchmarks.figures import Figure, best_time
-from connharm.parallel import map_tasks, resources
+from connharm.runtime.parallel import map_tasks, resources
 from connharm.thresholding import consistent_edges
 
 # Scans, edges, and the nodes that the edges are chosen from.

@@ -13,7 +13,7 @@ from connharm.cohort import PERSON, Cohort
 from connharm.methods import fit_cohort
 from connharm.methods.vae import SiteVAE, require_backend
 from connharm.methods.vae.presets import PRESETS
-from connharm.parallel import map_tasks
+from connharm.runtime.parallel import map_tasks
 from tests.evaluation.vae_experiments import CONSISTENCY, matched_d, simulated_d
 
 TRAINING_SCANS, PAIRS, NODES = (347, 324), 77, 84

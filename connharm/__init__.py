@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from connharm.methods.log_scale import LogComBat as LogComBat
     from connharm.methods.log_scale import LogCovBat as LogCovBat
     from connharm.methods.vae import SiteVAE as SiteVAE
-    from connharm.parallel import using as using
+    from connharm.runtime.parallel import using as using
     from connharm.simulate import simulate_cohort as simulate_cohort
     from connharm.workflows.python import load_cohort as load_cohort
 
@@ -40,7 +40,7 @@ _MODULES = {
     "simulate_cohort": "simulate",
     "to_edges": "cohort",
     "to_matrices": "cohort",
-    "using": "parallel",
+    "using": "runtime.parallel",
     **{method.estimator: f"methods.{method.module}" for method in _METHODS.values()},
 }
 __all__ = sorted(_MODULES)

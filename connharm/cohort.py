@@ -9,8 +9,8 @@ from math import isqrt
 import numpy as np
 import pandas as pd
 
-from connharm.blocks import EdgeArray
 from connharm.errors import DataError
+from connharm.runtime.blocks import EdgeArray
 
 PERSON = "participant_id"
 SESSION = "session_id"

@@ -4,8 +4,8 @@ from functools import partial
 
 import numpy as np
 
-from connharm.blocks import EdgeArray, joined, map_edge_blocks, map_scan_blocks
 from connharm.errors import DataError, UsageError, choices
+from connharm.runtime.blocks import EdgeArray, joined, map_edge_blocks, map_scan_blocks
 
 # Values that differ only by rounding, as after a change of units, are treated as equal.
 TIE_DIGITS = 10

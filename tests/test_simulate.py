@@ -8,7 +8,7 @@ from scipy import stats
 
 from connharm.cohort import edge_nodes
 from connharm.errors import UsageError
-from connharm.parallel import using
+from connharm.runtime.parallel import using
 from connharm.simulate import NO_SITE_EFFECTS, simulate_cohort
 
 DENSE = {"sparsity": 0, "repeat_share": 0}

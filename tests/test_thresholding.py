@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from scipy.stats import variation
 
-from connharm.diskarray import DiskArray
 from connharm.errors import DataError, UsageError
+from connharm.runtime.diskarray import DiskArray
 from connharm.thresholding import MASK_RULES, consistent_edges, strong_edges
 
 

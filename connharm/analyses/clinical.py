@@ -7,23 +7,26 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from connharm.analyses.comparison import compared, listed
-from connharm.analyses.covariates import (
+from connharm.analyses.inference import (
+    compared,
+    each_measure,
+    listed,
     numeric_columns,
+    partial_spearman,
     preserved_columns,
     rows_meeting,
     rows_with,
     site_indicators,
+    with_false_discovery_rates,
 )
-from connharm.analyses.dictionaries import described
-from connharm.analyses.inference import each_measure, partial_spearman, with_false_discovery_rates
 from connharm.cohort import Cohort
 from connharm.design import people_of
 from connharm.design.demographics import AGE, column_of
 from connharm.design.matrix import group_means
 from connharm.errors import DataError, itemized, quoted
 from connharm.methods import Harmonizer
-from connharm.tables import Table
+from connharm.results.dictionary.analyses import described
+from connharm.results.table import Table
 
 logger = logging.getLogger(__name__)
 

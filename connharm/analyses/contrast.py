@@ -8,10 +8,17 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from connharm.analyses.comparison import compared, listed
-from connharm.analyses.covariates import preserved_columns, rows_meeting, rows_with, site_indicators
-from connharm.analyses.dictionaries import described
-from connharm.analyses.inference import each_measure, term_effect, with_false_discovery_rates
+from connharm.analyses.inference import (
+    compared,
+    each_measure,
+    listed,
+    preserved_columns,
+    rows_meeting,
+    rows_with,
+    site_indicators,
+    term_effect,
+    with_false_discovery_rates,
+)
 from connharm.cohort import PERSON, SCAN, Cohort
 from connharm.design import Coding, people_of
 from connharm.design.columns import numbers_of
@@ -19,7 +26,8 @@ from connharm.design.demographics import AGE, KINDS, column_of, default_terms
 from connharm.design.terms import columns_of
 from connharm.errors import DataError, UsageError
 from connharm.methods import Harmonizer
-from connharm.tables import Table
+from connharm.results.dictionary.analyses import described
+from connharm.results.table import Table
 
 logger = logging.getLogger(__name__)
 

@@ -1,13 +1,52 @@
-"""Tests, effect sizes and intervals in which each person counts once."""
+"""What the analyses share: their columns, and tests in which each person counts once."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 
 import numpy as np
 import pandas as pd
 from scipy import linalg, sparse, stats
 
-from connharm.evaluation.statistics import false_discovery_rates
+from connharm.cohort import SCAN
+from connharm.design import rows_where
+from connharm.design.columns import levels_of, numbers_of, require_columns
+from connharm.design.terms import columns_of, parse_condition
+from connharm.evaluation import UNHARMONIZED
+from connharm.graph import counted_once
+from connharm.methods import Harmonizer
+from connharm.stats import false_discovery_rates
+
+
+def rows_with(scans: pd.DataFrame, columns: list[str]) -> np.ndarray:
+    """Mark the scans that have a value in each column, and stop if a column does not exist."""
+    require_columns(scans.iloc[:0], columns)
+    return scans[columns].notna().all(axis=1).to_numpy(copy=True)
+
+
+def rows_meeting(scans: pd.DataFrame, condition: str | None) -> np.ndarray:
+    """Mark the scans that are known to meet ``COLUMN=VALUE``; all, if there is no condition."""
+    rows = rows_with(scans, [parse_condition(condition)[0]] if condition else [])
+    rows[rows] = rows_where(scans[rows], condition)
+    return rows
+
+
+def preserved_columns(estimator: Harmonizer) -> list[str]:
+    """The columns that settle which are age and sex. The estimator need not be fitted."""
+    if estimator.terms is None and hasattr(estimator, "coding_"):
+        return estimator.coding_.columns
+    return columns_of(estimator.terms or ())
+
+
+def site_indicators(scans: pd.DataFrame, column: str) -> np.ndarray:
+    """A column of 0 and 1 for each site, (scans, sites)."""
+    codes, names = levels_of(scans, column)
+    return np.eye(len(names))[codes]
+
+
+def numeric_columns(scans: pd.DataFrame, columns: list[str]) -> np.ndarray:
+    """(scans, columns) of finite numbers."""
+    return np.array([numbers_of(scans, name) for name in columns]).reshape(-1, len(scans)).T
+
 
 UPPER_QUANTILE = 0.975
 FEWEST_DEGREES_OF_FREEDOM = 3
@@ -158,3 +197,29 @@ def _robust_error(
     lost = (shared**2).sum(1)
     squares = own @ (own - 2 * lost) + ((shared.T @ shared) ** 2).sum()
     return np.linalg.norm(by_person @ residuals, axis=0), (own - lost).sum() ** 2 / squares
+
+
+def compared(
+    analyse: Callable[[pd.DataFrame, bool], pd.DataFrame],
+    scans: pd.DataFrame,
+    measures: Mapping[str, pd.DataFrame],
+) -> pd.DataFrame:
+    """Stack ``analyse(measures, with_site)``, the measures in the order of ``scans``.
+
+    Harmonized data are never tested without site: a harmonizer that protects an unbalanced group
+    passes its own estimation error on as a group effect, which the site term absorbs.
+    """
+    results = []
+    for method in sorted(measures, key=lambda name: name != UNHARMONIZED):
+        values = measures[method].set_index(SCAN).select_dtypes(np.number).reindex(scans[SCAN])
+        # A relative measure can reverse an effect, and would count twice in the FDR.
+        values = values[counted_once(values.columns)]
+        for with_site in (False, True) if method == UNHARMONIZED else (True,):
+            rows = analyse(values, with_site)
+            results.append(rows.assign(method=method, adjustment="site" if with_site else "none"))
+    return pd.concat(results, ignore_index=True)
+
+
+def listed(terms: list[str]) -> str:
+    """What a model controls for, as the tables state it."""
+    return ", ".join(terms) or "none"

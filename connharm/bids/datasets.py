@@ -7,10 +7,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from connharm.bids.labels import legal_label
-from connharm.bids.query import Query
-from connharm.bids.scans import Dataset
+from connharm.bids.scans import Dataset, Query
 from connharm.errors import DataError, MissingInputError, UsageError, itemized
-from connharm.formats.spreadsheet import read_json
+from connharm.formats.sheets import read_json
 
 PERSON_FOLDER = re.compile(r"sub-[^_.]+")
 

@@ -1,132 +1,277 @@
-"""Finding the scans that a run asks for."""
+"""Finding the connectome files of the datasets, and what they hold."""
 
-from dataclasses import replace
+import logging
+import os
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path, PurePath
+from typing import NamedTuple
 
-from connharm.bids.choosing import choose_atlases
-from connharm.bids.datasets import absolute, find_datasets, is_own_output
-from connharm.bids.filters import read_filter
-from connharm.bids.labels import legal_label, without_prefix
-from connharm.bids.listing import listed_files
-from connharm.bids.people import (
-    Labels,
-    keep_people,
-    keep_sessions,
-    note_empty_folders,
-    note_renamed,
-    output_labels,
-    source_labels,
-    unmatched,
+from connharm.bids.datasets import absolute, entries
+from connharm.bids.labels import entities_in, legal_label
+from connharm.bids.participant_tables import (
+    BLANKS,
+    ENTITY_COLUMNS,
+    PERSON_COLUMNS,
+    SESSION_COLUMNS,
+    file_column,
+    labels_in,
 )
-from connharm.bids.query import Query
-from connharm.bids.scans import Dataset, Selection
-from connharm.bids.selecting import select
-from connharm.bids.series import find_series
-from connharm.bids.sheets import read_people_sheet
-from connharm.bids.walking import File, files_of, find_files, people_in
-from connharm.errors import NothingSelectedError
+from connharm.bids.producers import (
+    FORMAT_OF_EXTENSION,
+    UNNAMED_MEASURE,
+    Kind,
+    Name,
+    could_be_matrix,
+    recognise,
+)
+from connharm.bids.scans import Dataset
+from connharm.errors import ConnharmError, DataError, quoted
+from connharm.formats.connectome import Content, MatrixSource
+from connharm.formats.registry import CONTAINERS, READERS, list_contents
+from connharm.formats.sheets import Sheet
 
-__all__ = ["Query", "find_scans"]
+# Functional matrices lie in the first of these, and FreeSurfer's many files in the last.
+_OTHER_DATA = {
+    *("func", "connectomes_f", "eeg", "meg", "ieeg", "nirs", "pet", "perf", "mpc", "dist"),
+    *("anat", "fmap", "figures", "log", "logs", "qa", "QC", "xfm", "maps", "parc"),
+    *("label", "mri", "scripts", "stats", "surf", "tmp", "touch", "trash"),
+}
+_DEEPEST = 4
+_PERSON_OF_FOLDER = re.compile(r"sub-(.+?)(?=_[a-z]+-|$)")
+_PERSON_OF_FILE = re.compile(r"sub-([^_.]+)")
 
 
-def find_scans(query: Query) -> list[Selection]:
-    """Find the connectomes of each requested atlas.
+class File(NamedTuple):
+    """A connectome file. Paths stay text until they are chosen, since there can be millions."""
 
-    With `Query.participants`, no other person's folder is listed.
+    path: str
+    dataset: Dataset
+    person: str
+    entities: Mapping[str, str]
+    kind: Kind
 
-    Raises
-    ------
-    NothingSelectedError
-        There are no connectomes, or none for a requested label.
-    UsageError
-        An atlas, a measure or a dataset must be chosen.
+
+def people_in(dataset: Dataset) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """List the dataset's top level: each person's label, with a folder or a file of theirs."""
+    for entry in entries(dataset.root):
+        if match := (_PERSON_OF_FOLDER if entry.is_dir() else _PERSON_OF_FILE).match(entry.name):
+            yield match[1], entry
+
+
+def find_files(dataset: Dataset, people: Collection[str] | None) -> Iterator[File]:
+    """The files of these people, or of all, from a listing of the dataset's top level."""
+    for person, entry in people_in(dataset):
+        if people is None or person in people:
+            inherited = entities_in(entry.name) if entry.is_dir() else {}
+            yield from _files_at(entry, dataset, person, (), inherited, is_top=True)
+
+
+def files_of(dataset: Dataset, person: str) -> Iterator[File]:
+    """The files in one person's folder, found without a look at anyone else."""
+    folder = dataset.root / f"sub-{person}"
+    if folder.parent == dataset.root and folder.is_dir():
+        for entry in entries(folder):
+            yield from _files_at(entry, dataset, person, (), {})
+
+
+def _files_at(
+    entry: os.DirEntry[str],
+    dataset: Dataset,
+    person: str,
+    folders: tuple[str, ...],
+    inherited: dict[str, str],
+    is_top: bool = False,
+) -> Iterator[File]:
+    name = entry.name
+    if could_be_matrix(name):
+        entities = inherited | entities_in(name)
+        if kind := recognise(Name(name, folders, entities)):
+            _check_place(entry.path, name, person, inherited, entities)
+            yield File(entry.path, dataset, person, entities | {"sub": person}, kind)
+    elif name not in _OTHER_DATA and len(folders) < _DEEPEST and entry.is_dir():
+        if not is_top:
+            folders = (*folders, name)
+            inherited = inherited | entities_in(name) if "-" in name else inherited
+        for child in entries(entry.path):
+            yield from _files_at(child, dataset, person, folders, inherited)
+
+
+def _check_place(
+    path: str, name: str, person: str, inherited: dict[str, str], entities: dict[str, str]
+) -> None:
+    is_theirs = not name.startswith("sub-") or name.startswith((f"sub-{person}_", f"sub-{person}."))
+    if not is_theirs or inherited.get("ses", entities.get("ses")) != entities.get("ses"):
+        raise DataError(
+            f"{path} is named for another person or session than its folder is. Move or rename it."
+        )
+
+
+logger = logging.getLogger(__name__)
+
+LISTED = "listed"
+_COMPANIONS = {"lengths": "meanlength", "counts": "count"}
+
+
+def listed_files(sheet: Sheet, bids_dir: Path, named_so: bool) -> list[File]:
+    """The files that the table lists, if it does.
+
+    Relative paths start at the table's folder, or else at BIDS_DIR. Optional columns give the
+    ``atlas``, the ``measure``, and files of ``lengths`` and ``counts``.
     """
-    files = _find_files(query)
-    labels = output_labels(files)
-    note_renamed(labels)
-    if query.participants:
-        files = keep_people(files, labels, query.participants)
-    if query.sessions:
-        files = keep_sessions(files, query.sessions)
-    if query.filter_file:
-        wanted = read_filter(query.filter_file)
-        files = [file for file in files if wanted.accepts(file.entities)]
-        if not files:
-            raise NothingSelectedError(f"No connectome passes {query.filter_file}. Loosen it.")
-        query = replace(
-            query,
-            atlases=query.atlases or wanted.named("atlas"),
-            measure=query.measure or next(iter(wanted.named("meas")), None),
-        )
-    try:
-        return _selections(query, files, labels, open_all="all" in query.atlases)
-    except NothingSelectedError:  # Only files outside the sample may have it.
-        return _selections(query, files, labels, open_all=True)
-
-
-def _selections(query: Query, files: list[File], labels: Labels, open_all: bool) -> list[Selection]:
-    series = find_series(files, open_all)
-    atlases = choose_atlases(series, query.atlases)
-    return [select(atlas, query.measure, labels, series) for atlas in atlases]
-
-
-def _find_files(query: Query) -> list[File]:
-    """The requested people's files, and those of their namesakes in other datasets."""
-    datasets = find_datasets(query)
-    sheet = read_people_sheet(query.covariates) if query.covariates else None
-    listed = listed_files(sheet, query.bids_dir, named_so=True) if sheet else []
-    if listed and not query.derivatives:
-        datasets = {}
-    pools = {dataset.pool for dataset in datasets} | {file.dataset.pool for file in listed[:1]}
-    people = source_labels(query.participants, pools) if query.participants else None
-    files = _walk(datasets, people) + listed
-    if not files and sheet:
-        files = listed_files(sheet, query.bids_dir, named_so=False)
-    if people and _absent(query, files):
-        files += _search_harder(query, datasets, people, files)
-    if not files:
-        raise _nothing_found(query)
-    if people is None:
-        note_empty_folders(datasets, files)
+    position = file_column(sheet, named_so)
+    if position is None:
+        return []
+    paths = _paths(sheet, position, bids_dir)
+    companions = {
+        measure: _paths(sheet, at, bids_dir)
+        for name, measure in _COMPANIONS.items()
+        if (at := sheet.find(name)) is not None and any(map(could_be_matrix, sheet.column(at)))
+    }
+    folders = {
+        path.rpartition(os.sep)[0] for c in (paths, *companions.values()) for path in c if path
+    }
+    dataset = Dataset(LISTED, Path(os.path.commonpath([f or os.sep for f in folders])), pool=LISTED)
+    files, unlisted = [], []
+    for row, entities in enumerate(_row_entities(sheet)):
+        if not paths[row]:
+            unlisted.append(entities.get("sub", ""))
+            continue
+        if "sub" not in entities:
+            raise DataError(f"{sheet.path}: the row of {paths[row]!r} has no id. Give it one.")
+        kind = _kind(paths[row], entities)
+        files.append(File(paths[row], dataset, entities["sub"], entities, kind))
+        for measure, column in companions.items():
+            if column[row]:
+                beside = _kind(column[row], {})._replace(atlas=kind.atlas, measure=measure)
+                files.append(File(column[row], dataset, entities["sub"], entities, beside))
+    logger.info("Taking the connectomes from column %r of %s.", sheet.header[position], sheet.path)
+    if unlisted:
+        logger.warning("%s lists no file for %s.", sheet.path, quoted(unlisted))
     return files
 
 
-def _search_harder(
-    query: Query, datasets: dict[Dataset, bool], people: set[str], files: list[File]
-) -> list[File]:
-    """A label may be the legal form of a folder's name, which only a listing can tell."""
-    known = {person for dataset in datasets for person, _ in people_in(dataset)}
-    more = _walk(datasets, {person for person in known - people if legal_label(person) in people})
-    known |= {file.person for file in files}
-    if known and (absent := _absent(query, files + more)):
-        raise unmatched("--participant-label", absent, known)
-    return more
+def _paths(sheet: Sheet, position: int, bids_dir: Path) -> list[str]:
+    cells = [
+        "" if cell.lower() in BLANKS else cell.replace("\\", "/") for cell in sheet.column(position)
+    ]
+    bases = [absolute(sheet.path).parent, absolute(bids_dir)]
+    some = [cell for cell in cells if cell][:20]
+    base = max(bases, key=lambda base: sum(os.path.lexists(base / cell) for cell in some))
+    return [_located(str(base), cell) if cell else "" for cell in cells]
 
 
-def _walk(datasets: dict[Dataset, bool], people: set[str] | None) -> list[File]:
-    files: list[File] = []
-    for dataset, is_nested in datasets.items():
-        if people is not None and is_nested:
-            files += (file for person in people for file in files_of(dataset, person))
-        else:
-            files += find_files(dataset, people)
-    return files
+def _located(base: str, cell: str) -> str:
+    return str(absolute(cell)) if cell[0] in "/~" else os.path.normpath(f"{base}/{cell}")
 
 
-def _absent(query: Query, files: list[File]) -> list[str]:
-    found = {label for (_, person), out in output_labels(files).items() for label in (person, out)}
-    return sorted({without_prefix(label, "sub") for label in query.participants} - found)
+def _row_entities(sheet: Sheet) -> Iterator[dict[str, str]]:
+    spellings = {"sub": PERSON_COLUMNS, "ses": SESSION_COLUMNS, "meas": ("measure", "meas")}
+    keys = {**spellings, **{key: (key,) for key in (*ENTITY_COLUMNS, "atlas")}}
+    columns = [labels_in(sheet, sheet.find(*names), key) for key, names in keys.items()]
+    for labels in zip(*columns, strict=True):
+        yield {key: label for key, label in zip(keys, labels, strict=True) if label}
 
 
-def _nothing_found(query: Query) -> NothingSelectedError:
-    bids_dir = absolute(query.bids_dir)
-    if not query.derivatives and is_own_output(bids_dir):
-        return NothingSelectedError(
-            f"{bids_dir} is connharm's own output. Give the dataset that it was made from as "
-            "BIDS_DIR, or name this one with -d to read it all the same."
-        )
-    return NothingSelectedError(
-        f"No structural connectome was found in {', '.join(query.derivatives) or bids_dir}. "
-        "connharm looks in sub-*/ folders for names such as *_connectivity.mat, *_connectome.csv "
-        "and *_relmat.tsv. For other files, give --covariates a table with their paths in a "
-        "column 'connectome'. In a DataLad dataset, install the subdatasets: datalad get -n -r ."
-    )
+def _kind(path: str, given: dict[str, str]) -> Kind:
+    """The table's word goes before that of the file's name."""
+    *folders, name = PurePath(path).parts
+    if not could_be_matrix(name):
+        if PurePath(name).suffix:
+            raise DataError(
+                f"{path} is in no format that connharm reads. Save it as one of "
+                f"{quoted(e for e, form in FORMAT_OF_EXTENSION.items() if form != 'pickle')}."
+            )
+        return Kind("text", given.get("atlas"), given.get("meas"))
+    described = Name(name, ("dwi", *folders[-2:]), entities_in(name))
+    kind = recognise(described) or Kind(described.format)
+    return Kind(kind.format, given.get("atlas", kind.atlas), given.get("meas", kind.measure))
+
+
+UNNAMED_ATLAS = "unknown"
+
+_SAMPLED_FILES = 3
+_EXTENSION = re.compile(r"\.(connectivity\.|connectogram\.|dense\.)?\w+$")
+_PREFERENCE = {name: rank for rank, name in enumerate(READERS)}
+
+
+@dataclass(frozen=True, eq=False)
+class Series:
+    """One atlas and measure, stored alike in some files of one dataset."""
+
+    dataset: Dataset
+    atlas: str
+    measure: str
+    key: str | None
+    files: list[File]
+
+    def source(self, file: File) -> MatrixSource:
+        return MatrixSource(Path(file.path), file.kind.format, self.key)
+
+
+def find_series(files: Iterable[File], open_all: bool) -> list[Series]:
+    """Take files that are named alike to hold the same matrices.
+
+    A file that lacks one of them stays in its series, and is reported when it is read.
+
+    Parameters
+    ----------
+    open_all
+        Look inside every file that can hold several matrices, rather than a sample.
+    """
+    alike: dict[tuple, list[File]] = defaultdict(list)
+    for file in _in_one_format(files):
+        # Listed files may come from any producer, whatever their names.
+        is_unknown = file.kind.format in CONTAINERS and file.dataset.pool == LISTED
+        alike[file.dataset.name, file.kind, is_unknown and file.path].append(file)
+    series = []
+    for group in alike.values():
+        dataset, kind = group[0].dataset, group[0].kind
+        contents = _contents(group, open_all)
+        for key, measure, atlas in contents:
+            if len(contents) == 1 and kind.measure:
+                measure = kind.measure
+            atlas_label = legal_label(atlas or kind.atlas or "") or UNNAMED_ATLAS
+            measure_label = legal_label(measure or "") or UNNAMED_MEASURE
+            series.append(Series(dataset, atlas_label, measure_label, key, group))
+    return series
+
+
+def _in_one_format(files: Iterable[File]) -> list[File]:
+    """Keep one of the copies that some producers write in several formats."""
+    best: dict[int | str, File] = {}
+    for position, file in enumerate(files):
+        stem = position if file.dataset.pool == LISTED else _EXTENSION.sub("", file.path)
+        kept = best.setdefault(stem, file)
+        if kept is not file and _rank(file) < _rank(kept):
+            best[stem] = file
+    return sorted(best.values(), key=lambda file: file.path)
+
+
+def _rank(file: File) -> tuple[int, str]:
+    return _PREFERENCE[file.kind.format], file.path
+
+
+def _contents(files: list[File], open_all: bool) -> list[Content]:
+    format = files[0].kind.format
+    if format not in CONTAINERS:
+        return [Content(None)]
+    step = 1 if open_all else -(-len(files) // _SAMPLED_FILES)
+    found: dict[tuple, Content] = {}
+    first_error = None
+    for start in range(0, len(files), step):
+        for file in files[start : start + step]:
+            try:
+                contents = list_contents(Path(file.path), format)
+            except ConnharmError as error:  # It comes up again when the scan is read.
+                first_error = first_error or error
+                continue
+            found = {(content.atlas, content.measure): content for content in contents} | found
+            break
+    if first_error and not found:
+        if files[0].dataset.pool != LISTED:
+            raise first_error
+        return [Content(None)]
+    return list(found.values())

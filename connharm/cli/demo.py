@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from connharm.errors import ConnharmError, OutputError, StorageError, itemized
-from connharm.files import write_whole
+from connharm.runtime.files import write_whole
 
 STUDY, HARMONIZED = "study", "harmonized"
 RECORD = ".connharm-demo.json"

@@ -4,14 +4,13 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from connharm.blocks import select
 from connharm.errors import quoted
-from connharm.evaluation.dictionary.papers import DISTRIBUTIONS
-from connharm.evaluation.dictionary.terms import UNHARMONIZED
-from connharm.evaluation.results import MORE_PEOPLE, Rows, note
-from connharm.evaluation.roster import Roster
-from connharm.evaluation.statistics import SIGNIFICANCE, false_discovery_rates, ratio
-from connharm.evaluation.study import Study
+from connharm.evaluation.splits import Roster
+from connharm.evaluation.study import MORE_PEOPLE, Rows, Study, note
+from connharm.results.dictionary.papers import DISTRIBUTIONS
+from connharm.results.terms import UNHARMONIZED
+from connharm.runtime.blocks import select
+from connharm.stats import SIGNIFICANCE, false_discovery_rates, ratio
 from connharm.thresholding import consistency_ranks
 
 CHECK = "distributions"

@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from connharm.design.sites import FEWEST_PEOPLE
-from connharm.evaluation.roster import Roster, first_places, turns
+from connharm.checks.sites import FEWEST_PEOPLE
+from connharm.evaluation.splits import Roster, first_places, turns
 from connharm.evaluation.study import Study
 
 

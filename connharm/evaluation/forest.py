@@ -7,7 +7,7 @@ it grows, so that no tree is stored.
 
 import numpy as np
 
-from connharm.compiled import kernel
+from connharm.runtime.jit import kernel
 
 TREES = 200
 BINS = 12

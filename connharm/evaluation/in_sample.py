@@ -5,19 +5,15 @@ from functools import partial
 
 import numpy as np
 
-from connharm.design.sites import FEWEST_PEOPLE
+from connharm.checks.sites import FEWEST_PEOPLE
 from connharm.errors import quoted
-from connharm.evaluation.age import check_age
-from connharm.evaluation.covariance import project_scans
-from connharm.evaluation.dictionary.terms import EVERYONE, MATCHED
 from connharm.evaluation.distributions import check_consistency_levels, check_distributions
-from connharm.evaluation.edge_effects import check_edges, site_means
-from connharm.evaluation.graph_effects import check_graphs
-from connharm.evaluation.matching import NO_MATCHES, matches
+from connharm.evaluation.edge_tests import check_age, check_edges, project_scans, site_means
+from connharm.evaluation.graph_tests import check_graphs
 from connharm.evaluation.repeats import check_repeats
-from connharm.evaluation.results import MORE_PEOPLE, Rows, gathered, labelled, note, skipped
-from connharm.evaluation.roster import Roster, first_places
-from connharm.evaluation.study import Study
+from connharm.evaluation.splits import NO_MATCHES, Roster, first_places, matches
+from connharm.evaluation.study import MORE_PEOPLE, Rows, Study, gathered, labelled, note, skipped
+from connharm.results.terms import EVERYONE, MATCHED
 
 # A check that lacks only the study, and the columns to fill in on its rows.
 Task = tuple[Callable[[Study], Rows], dict[str, str]]

@@ -3,8 +3,8 @@
 import numpy as np
 from scipy import special
 
-from connharm.compiled import kernel
-from connharm.evaluation.statistics import CHANCE, anova, basis, ratio, residuals, squares
+from connharm.runtime.jit import kernel
+from connharm.stats import CHANCE, anova, basis, ratio, residuals, squares
 
 
 def ranks(values: np.ndarray) -> np.ndarray:

@@ -5,10 +5,9 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from connharm.evaluation.results import MORE_PEOPLE, Rows, labelled, note, skipped
-from connharm.evaluation.roster import Roster, first_places, turns
-from connharm.evaluation.statistics import mean_known, ratio, squares, standardised
-from connharm.evaluation.study import Study
+from connharm.evaluation.splits import Roster, first_places, turns
+from connharm.evaluation.study import MORE_PEOPLE, Rows, Study, labelled, note, skipped
+from connharm.stats import mean_known, ratio, squares, standardised
 
 FEWEST_FOR_ICC = 3
 

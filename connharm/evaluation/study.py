@@ -1,26 +1,117 @@
-"""What is being evaluated, and reading its scans as each method leaves them."""
+"""What is being evaluated, how much of it is looked at, and what a check returns."""
 
 from __future__ import annotations
 
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
+import pandas as pd
 
-from connharm.blocks import map_scan_blocks, select
 from connharm.cohort import Cohort, edge_nodes
 from connharm.design import Design, rows_where
-from connharm.diskarray import DiskArray
 from connharm.errors import ConnharmError
-from connharm.evaluation.budget import Budget
-from connharm.evaluation.dictionary.terms import UNHARMONIZED
-from connharm.evaluation.results import Rows, note
-from connharm.evaluation.roster import Roster, turns
-from connharm.parallel import map_tasks, resources
-from connharm.progress import tracked
+from connharm.evaluation.splits import Roster, turns
+from connharm.results.dictionary.evaluation import DICTIONARIES
+from connharm.results.terms import UNHARMONIZED
+from connharm.runtime.blocks import map_scan_blocks, select
+from connharm.runtime.diskarray import DiskArray
+from connharm.runtime.parallel import map_tasks, resources, tracked
+
+
+@dataclass(frozen=True)
+class Budget:
+    """The most that a level uses.
+
+    Attributes
+    ----------
+    people, edges
+        The size of the array that edgewise checks work on.
+    scored_scans
+        Scans of each half that a fold scores.
+    splits, shuffles
+        Halvings of the people, each of which gives two folds: with true and with shuffled sites.
+    effort
+        Multiplies the limits that depend on the number of nodes.
+    remedy
+        How to look at more, if there is a way.
+    """
+
+    people: int
+    edges: int
+    scored_scans: int
+    splits: int
+    shuffles: int
+    effort: int
+    remedy: str | None = None
+
+    def fitted_scans(self, edges: int) -> int:
+        """Scans that a fold is fitted on."""
+        return self.effort * min(2_500, max(500, 150_000_000 // edges))
+
+    def fold_graph_scans(self, nodes: int) -> int:
+        """Scans whose graph measures a fold computes."""
+        return self.effort * min(500, max(100, 42_000_000 // nodes**2))
+
+    def graph_scans(self, nodes: int) -> int:
+        """Scans with global graph measures."""
+        return self.effort * max(200, 150_000_000 // nodes**2)
+
+    def local_efficiency_scans(self, nodes: int) -> int:
+        """Scans with local efficiency, which costs several times as much as all the rest."""
+        return min(self.graph_scans(nodes), self.effort * max(60, 19_000_000_000 // nodes**3))
+
+    def nodal_scans(self, nodes: int) -> int:
+        """Scans whose nodal measures are tabled."""
+        return min(self.local_efficiency_scans(nodes), self.effort * 200_000 // nodes)
+
+    def mean_matrices(self, edges: int) -> int:
+        """Sites whose mean matrix is tabled."""
+        return max(2, self.effort * 100_000 // edges)
+
+
+BUDGETS = {
+    "standard": Budget(
+        2_000, 2_500, 1_000, splits=1, shuffles=1, effort=1, remedy="--evaluation full uses more."
+    ),
+    "full": Budget(4_000, 5_000, 2_000, splits=3, shuffles=2, effort=4),
+}
+
+
+Rows = list[tuple[str, pd.DataFrame]]
+
+MORE_PEOPLE = "Add people to the smallest sites."
+
+
+def note(check: str, kind: str, text: str, remedy: str | None = None) -> Rows:
+    row = {"check": check, "kind": kind, "text": text, "remedy": remedy}
+    return [("notes", pd.DataFrame([row], dtype=str))]
+
+
+def skipped(check: str, text: str, remedy: str | None = None) -> Rows:
+    return note(check, "skipped", text, remedy)
+
+
+def labelled(results: Rows, **labels: str) -> Rows:
+    """Fill in columns, such as the method, in those of the tables that have them."""
+    return [
+        (name, rows.assign(**{k: v for k, v in labels.items() if k in DICTIONARIES[name][1]}))
+        for name, rows in results
+    ]
+
+
+def gathered(results: Iterable[tuple[str, pd.DataFrame]]) -> dict[str, pd.DataFrame]:
+    """Join the parts of each table, and leave out tables without rows."""
+    parts = defaultdict(list)
+    for name, rows in results:
+        if len(rows):
+            parts[name].append(rows)
+    return {name: pd.concat(frames, ignore_index=True) for name, frames in parts.items()}
+
 
 if TYPE_CHECKING:
     from connharm.methods import ConsistencyThreshold, Harmonizer

@@ -7,9 +7,9 @@ from xml.etree import ElementTree
 import numpy as np
 
 from connharm.errors import DataError, choices
+from connharm.formats.access import check_nodes
 from connharm.formats.connectome import Connectome, Content, EmptyConnectomeError, MatrixSource
-from connharm.formats.edgelist import fill_matrix
-from connharm.formats.limits import check_nodes
+from connharm.formats.text import fill_matrix
 
 _LABEL_ATTRIBUTES = ("dn_name", "name", "label")
 _NUMERIC_TYPES = ("int", "long", "float", "double")

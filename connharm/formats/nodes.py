@@ -6,10 +6,9 @@ from pathlib import Path
 import pandas as pd
 
 from connharm.errors import DataError
-from connharm.formats.access import opening, read_text
+from connharm.formats.access import check_nodes, opening, read_text
 from connharm.formats.connectome import distinct_labels
-from connharm.formats.limits import check_nodes
-from connharm.formats.spreadsheet import fold, read_sheet
+from connharm.formats.sheets import fold, read_sheet
 
 _LABELS = ("label", "name", "region", "node", "roi", "region_name", "label_name", "roi_name")
 _INDICES = ("index", "id", "node_id", "number")

@@ -3,7 +3,7 @@
 import numpy as np
 
 from connharm.cohort import edge_nodes
-from connharm.compiled import kernel
+from connharm.runtime.jit import kernel
 
 
 def clustering(roots: np.ndarray, degrees: np.ndarray) -> np.ndarray:

@@ -7,8 +7,8 @@ held in strips of `LANES` columns: the distance from ``i`` to ``j <= i`` is at
 
 import numpy as np
 
-from connharm.compiled import kernel
 from connharm.graph.lanes import LANES, add_ratio, load, relax, store
+from connharm.runtime.jit import kernel
 
 PIVOTS = 4
 

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from connharm.blocks import EdgeArray
 from connharm.cohort import edge_nodes, node_count, symmetrized, to_edges
-from connharm.diskarray import DiskArray
 from connharm.errors import DataError, UsageError, choices, itemized, quoted
 from connharm.graph.catalogue import HEMISPHERIC_MEASURES, IN_MILLIMETRES, TITLES
+from connharm.runtime.blocks import EdgeArray
+from connharm.runtime.diskarray import DiskArray
 
 SIDES = {"L": -1, "R": 1}
 

@@ -10,12 +10,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from connharm.blocks import joined, map_scan_blocks
-from connharm.diskarray import DiskArray
 from connharm.errors import DataError, UsageError, itemized
 from connharm.graph import inputs
 from connharm.graph.catalogue import NODAL_MEASURES
 from connharm.graph.networks import RECIPES, Networks
+from connharm.runtime.blocks import joined, map_scan_blocks
+from connharm.runtime.diskarray import DiskArray
 
 # Small enough that a block's matrices stay in the CPU's cache and many workers have work.
 BLOCK_CELLS = 2**17

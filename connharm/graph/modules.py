@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from connharm.compiled import kernel
+from connharm.runtime.jit import kernel
 
 # In shares of the total weight. Smaller gains are rounding, which must not decide a move.
 LEAST_GAIN = 1e-13

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from connharm.compiled import kernel
+from connharm.runtime.jit import kernel
 
 # Far above the rounding error by which two ways of summing a path can differ.
 SLACK = 1e-11

@@ -15,10 +15,11 @@ import pandas as pd
 from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted
 
-from connharm.blocks import EdgeArray, map_scan_blocks, select, stacked
 from connharm.catalogue import INFLATION
+from connharm.checks import covariates as diagnoses
+from connharm.checks import sites
 from connharm.cohort import PERSON
-from connharm.design import Coding, Design, Ranges, diagnoses, people_of, rows_where, sites
+from connharm.design import Coding, Design, Ranges, people_of, rows_where
 from connharm.design.columns import codes_among, level_text, levels_of, refuse_respellings
 from connharm.design.columns import require_columns as require
 from connharm.design.ranges import Outside
@@ -27,8 +28,9 @@ from connharm.errors import DataError, ModelError, UsageError, choices
 from connharm.methods.finishing import finished
 from connharm.methods.model_file import write_model_file
 from connharm.methods.training import Training, surveyed
-from connharm.tables import Table
-from connharm.transformer import EdgeTransformer, refuse_bad_weights, shaped_like
+from connharm.methods.transformer import EdgeTransformer, refuse_bad_weights, shaped_like
+from connharm.results.table import Table
+from connharm.runtime.blocks import EdgeArray, map_scan_blocks, select, stacked
 
 logger = logging.getLogger(__name__)
 

@@ -9,13 +9,13 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from connharm.blocks import map_edge_blocks
-from connharm.compiled import kernel
 from connharm.design import Design
 from connharm.methods.base import Harmonizer, Parameters
 from connharm.methods.pooling import target_shares, typical
 from connharm.methods.site_sums import SiteSums
 from connharm.methods.training import Training
+from connharm.runtime.blocks import map_edge_blocks
+from connharm.runtime.jit import kernel
 
 CONVERGED = 1e-4
 MOST_ITERATIONS = 1000

@@ -9,13 +9,13 @@ import pandas as pd
 from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
-from connharm.blocks import EdgeArray, select
 from connharm.cohort import Cohort
 from connharm.design import rows_where
 from connharm.errors import DataError
 from connharm.methods.base import Harmonizer
+from connharm.methods.transformer import EdgeTransformer, is_joint_frame, shaped_like
+from connharm.runtime.blocks import EdgeArray, select
 from connharm.thresholding import consistent_edges
-from connharm.transformer import EdgeTransformer, is_joint_frame, shaped_like
 
 Model = TypeVar("Model", bound=Harmonizer)
 

@@ -5,13 +5,13 @@ from functools import partial
 import numpy as np
 from scipy.linalg import eigh
 
-from connharm.blocks import map_scan_blocks, stacked
 from connharm.design import Design
 from connharm.errors import LimitError
 from connharm.methods.base import Parameters
 from connharm.methods.combat import ComBat, adjusted
 from connharm.methods.training import Training
-from connharm.parallel import resources
+from connharm.runtime.blocks import map_scan_blocks, stacked
+from connharm.runtime.parallel import resources
 
 VARIANCE_SHARE = 0.95
 # A scan that has next to none of a component's edges must not get an endless score on it.

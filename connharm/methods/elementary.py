@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from connharm.compiled import kernel
+from connharm.runtime.jit import kernel
 
 LOG_TWO = math.log(2)
 # Adding this rounds a number to a whole one, and leaves it in the low bits, biased as an exponent.

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from connharm.compiled import kernel
 from connharm.design import Design
+from connharm.runtime.jit import kernel
 
 
 def finished(

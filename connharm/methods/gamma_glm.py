@@ -4,13 +4,13 @@ from functools import partial
 
 import numpy as np
 
-from connharm.blocks import joined, map_edge_blocks
 from connharm.design import Design
 from connharm.methods.base import Parameters
 from connharm.methods.gamma_solver import GammaProblem
 from connharm.methods.offset import OffsetHarmonizer
 from connharm.methods.pooling import target_shares, typical
 from connharm.methods.training import Training
+from connharm.runtime.blocks import joined, map_edge_blocks
 
 # No biology makes one site's people fifty times as connected as the average. Slopes that say so
 # were fitted to a handful of non-zero weights, and the site factors would have to undo them.

@@ -5,7 +5,6 @@ from functools import partial
 
 import numpy as np
 
-from connharm.blocks import map_scan_blocks, map_tiles, stacked
 from connharm.design import Design
 from connharm.methods.base import Parameters
 from connharm.methods.combat import ComBat, SiteMoments
@@ -14,6 +13,7 @@ from connharm.methods.elementary import logs_where_present, times_exp
 from connharm.methods.offset import OffsetHarmonizer
 from connharm.methods.regression import Regression
 from connharm.methods.training import Training
+from connharm.runtime.blocks import map_scan_blocks, map_tiles, stacked
 
 
 class LogComBat(OffsetHarmonizer, ComBat):

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from connharm.errors import MissingInputError, ModelError
-from connharm.files import whole_file
 from connharm.methods.migrations import from_format_1
+from connharm.runtime.files import whole_file
 from connharm.version import __version__
 
 FORMAT_VERSION = 2

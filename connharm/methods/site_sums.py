@@ -7,9 +7,9 @@ from functools import partial
 
 import numpy as np
 
-from connharm.blocks import EdgeArray, joined, map_edge_blocks
-from connharm.compiled import kernel
 from connharm.design import Design
+from connharm.runtime.blocks import EdgeArray, joined, map_edge_blocks
+from connharm.runtime.jit import kernel
 
 # A sum of squares below this share of the uncentred one is rounding error.
 NEGLIGIBLE = 1e-13

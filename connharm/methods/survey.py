@@ -5,10 +5,10 @@ from functools import partial
 
 import numpy as np
 
-from connharm.blocks import EdgeArray, joined, map_edge_blocks
-from connharm.compiled import kernel
+from connharm.checks.sites import FEWEST_PEOPLE
 from connharm.design import Design
-from connharm.design.sites import FEWEST_PEOPLE
+from connharm.runtime.blocks import EdgeArray, joined, map_edge_blocks
+from connharm.runtime.jit import kernel
 
 # A site's effect on an edge is estimated if ten of its scans have the edge. A third of them will
 # do at a small site; at a large one, below 2%, matching the mean would multiply weights by fifty.

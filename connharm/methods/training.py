@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from connharm.blocks import EdgeArray, select
 from connharm.design import Design
 from connharm.errors import DataError
 from connharm.methods.survey import Survey, survey
-from connharm.transformer import refuse_bad_weights
+from connharm.methods.transformer import refuse_bad_weights
+from connharm.runtime.blocks import EdgeArray, select
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ from typing import Any
 
 import pandas as pd
 
-from connharm.evaluation.dictionary.terms import EVERYONE, MATCHED
 from connharm.report.drawing.sheet import Sheet
 from connharm.report.results import Results
 from connharm.report.wording import MISSING, fixed, method_name, number
+from connharm.results.terms import EVERYONE, MATCHED
 
 MOST_ROWS = 200
 MOST_OPEN_ROWS = 16

@@ -6,8 +6,6 @@ from typing import Any
 
 import pandas as pd
 
-from connharm.evaluation.dictionary.terms import HELD_OUT, IN_FIT, SAVED_MODEL
-from connharm.parallel import map_tasks
 from connharm.report.attention import findings
 from connharm.report.content import Chart
 from connharm.report.drawing.export import CELLS_ACROSS, Picture, export
@@ -30,6 +28,8 @@ from connharm.report.sections import (
     vae,
 )
 from connharm.report.verdict import answers
+from connharm.results.terms import HELD_OUT, IN_FIT, SAVED_MODEL
+from connharm.runtime.parallel import map_tasks
 
 SECTIONS = tuple(
     module.SECTION

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from connharm.cohort import PERSON
-from connharm.evaluation.dictionary.terms import HELD_OUT
 from connharm.report import references as refs
 from connharm.report.references import Bibliography, Reference
 from connharm.report.results import Results
 from connharm.report.wording import counted, listed, percent
+from connharm.results.terms import HELD_OUT
 
 NORMALIZATIONS = {
     "total": "divided by the scan’s total weight",

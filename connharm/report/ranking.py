@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from connharm.evaluation.dictionary import FIGURES
-from connharm.evaluation.dictionary.figures import REMOVAL
 from connharm.report.results import CHANCE, Results
 from connharm.report.verdict import NEUTRAL, Answer, Verdict, warned_topics
 from connharm.report.wording import figure_value, in_sentence, listed
+from connharm.results.dictionary.evaluation import FIGURES
+from connharm.results.figures import REMOVAL
 
 QUESTION = "Which method did best?"
 CLEARLY_MORE = 0.05

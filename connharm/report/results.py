@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from connharm.evaluation.dictionary.terms import IN_FIT, SAVED_MODEL, UNHARMONIZED
 from connharm.graph import RELATIVE, TITLES
+from connharm.results.terms import IN_FIT, SAVED_MODEL, UNHARMONIZED
 
 SIGNIFICANCE = 0.05
 CHANCE = 0.5

@@ -4,12 +4,12 @@ from functools import partial
 
 import pandas as pd
 
-from connharm.evaluation.dictionary import FIGURES
-from connharm.evaluation.dictionary.figures import PRESERVATION, REMOVAL
-from connharm.evaluation.dictionary.terms import UNHARMONIZED
 from connharm.report.content import Chart
 from connharm.report.drawing.bars import Score, scorecard
 from connharm.report.results import Results
+from connharm.results.dictionary.evaluation import FIGURES
+from connharm.results.figures import PRESERVATION, REMOVAL
+from connharm.results.terms import UNHARMONIZED
 
 GROUPS = {REMOVAL: "Site effects: lower is better", PRESERVATION: "Biology: should not fall"}
 # Each figure's short title, where its bars start, and a value that its axis always reaches.

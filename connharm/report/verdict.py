@@ -4,10 +4,10 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from connharm.evaluation.dictionary.figures import PRESERVATION, REMOVAL
-from connharm.evaluation.dictionary.terms import IN_FIT, SAVED_MODEL, UNHARMONIZED
 from connharm.report.results import Results
 from connharm.report.wording import figure_value, fixed, in_sentence, listed, percent
+from connharm.results.figures import PRESERVATION, REMOVAL
+from connharm.results.terms import IN_FIT, SAVED_MODEL, UNHARMONIZED
 
 GOOD, MIXED, BAD, NEUTRAL = "good", "mixed", "bad", "neutral"
 # What makes a site effect moderate, and large: the AUC itself, and Cohen's marks above the floor.

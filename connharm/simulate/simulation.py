@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from connharm.blocks import spans
 from connharm.cohort import Cohort
-from connharm.diskarray import DiskArray
-from connharm.parallel import map_tasks
+from connharm.runtime.blocks import spans
+from connharm.runtime.diskarray import DiskArray
+from connharm.runtime.parallel import map_tasks
 from connharm.simulate.anatomy import draw_anatomy
 from connharm.simulate.effects import draw_biology, draw_site_effects
 from connharm.simulate.people import (

@@ -6,7 +6,7 @@ from typing import Any
 
 from connharm.evaluation import evaluate
 from connharm.methods import Harmonizer
-from connharm.tables import Table
+from connharm.results.table import Table
 from connharm.workflows.fitting import threshold_of
 from connharm.workflows.loading import Loaded
 from connharm.workflows.options import DEFAULT_BOOTSTRAPS, Options

@@ -11,12 +11,12 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from connharm.bids.derivatives.dataset import BIDS_VERSION
-from connharm.blocks import spans
+from connharm.bids.derivatives import BIDS_VERSION
 from connharm.cohort import PERSON, SCAN, SESSION, to_matrices
 from connharm.errors import OutputError
-from connharm.files import write_whole
-from connharm.parallel import map_tasks
+from connharm.runtime.blocks import spans
+from connharm.runtime.files import write_whole
+from connharm.runtime.parallel import map_tasks
 from connharm.simulate import Simulation, simulate_cohort
 from connharm.simulate.people import VOXEL_MM
 from connharm.version import __version__
@@ -75,10 +75,10 @@ def write_dataset(
 
 def _encoder(file_format: str) -> Callable[[np.ndarray, list[str]], bytes]:
     if file_format == "h5":
-        from connharm.formats.hdf5 import encode_relmat_h5
+        from connharm.formats.binary import encode_relmat_h5
 
         return encode_relmat_h5
-    from connharm.formats.relmat import encode_relmat_tsv
+    from connharm.formats.text import encode_relmat_tsv
 
     return encode_relmat_tsv
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from connharm.bids.derivatives.sidecars import digest
+from connharm.bids.derivatives import digest
 from connharm.catalogue import DEFAULT_METHOD, METHODS
 from connharm.cohort import PERSON
 from connharm.design import rows_where

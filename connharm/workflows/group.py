@@ -4,9 +4,8 @@ import logging
 import time
 from pathlib import Path
 
-from connharm.bids.derivatives.dataset import list_participants, locked, start_dataset
-from connharm.bids.derivatives.group import GroupStore
-from connharm.design.sites import require_site_column
+from connharm.bids.derivatives import GroupStore, list_participants, locked, start_dataset
+from connharm.checks.sites import require_site_column
 from connharm.methods import Harmonizer
 from connharm.workflows import fitting
 from connharm.workflows.assessing import assess, check_analyses

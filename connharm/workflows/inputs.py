@@ -12,15 +12,14 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from connharm.bids.covariates import read_covariates
-from connharm.bids.derivatives.dataset import THRESHOLDED
-from connharm.bids.derivatives.matrices import MatrixStore, all_folders, stored_in
-from connharm.bids.discovery import Query, find_scans
+from connharm.bids.derivatives import THRESHOLDED, MatrixStore, all_folders, stored_in
 from connharm.bids.labels import legal_label
 from connharm.bids.scans import Selection
+from connharm.bids.selection import Query, find_scans
 from connharm.cohort import SCAN
 from connharm.errors import ModelError, NothingSelectedError, UsageError
 from connharm.formats.nodes import read_nodes
-from connharm.formats.spreadsheet import fold
+from connharm.formats.sheets import fold
 from connharm.workflows.node_order import MODEL, NodeOrder
 from connharm.workflows.options import DEFAULT_SITE_COLUMN, Options
 from connharm.workflows.settings import ScanSettings, settle

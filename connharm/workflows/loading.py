@@ -9,13 +9,13 @@ import numpy as np
 import pandas as pd
 
 from connharm.bids.scans import Scan
-from connharm.blocks import EdgeArray, spans
 from connharm.cohort import Cohort
 from connharm.design.columns import missing_values, numbers_of, require_columns
 from connharm.errors import ConnharmError, DataError, UsageError, itemized, raise_all
 from connharm.formats.connectome import Connectome, EmptyConnectomeError
-from connharm.formats.reading import read_connectome
-from connharm.parallel import map_tasks
+from connharm.formats.registry import read_connectome
+from connharm.runtime.blocks import EdgeArray, spans
+from connharm.runtime.parallel import map_tasks
 from connharm.workflows.inputs import Inputs
 from connharm.workflows.node_order import NodeOrder, choose_order, numbered
 from connharm.workflows.preparing import Preparation, Prepared

@@ -1,6 +1,9 @@
 """What the user asked for. An option that may be inherited is None where it was left out."""
 
-from dataclasses import dataclass
+import ast
+import re
+import shlex
+from dataclasses import dataclass, fields
 from pathlib import Path
 
 DEFAULT_CONSISTENCY = 0.4
@@ -73,3 +76,36 @@ class Options:
 def flag(field: str) -> str:
     """The option behind a field."""
     return "--" + field.replace("_", "-")
+
+
+# The option for each of Python's parameters. Most have the same name.
+FLAGS = {field.name: flag(field.name) for field in fields(Options)} | {
+    "ConsistencyThreshold.fit_on": "--mask-on",
+    "bootstraps": "--vae-bootstraps",
+    "epochs": "--vae-epochs",
+    "ignore_columns": "--ignore-column",
+    "learning": "--vae-learning",
+    "level": "--evaluation",
+    "preset": "--vae-preset",
+    "site": "--site-column",
+}
+_PARAMETER = re.compile(rf"`({'|'.join(map(re.escape, FLAGS))})(?:=([^`]+))?`")
+
+
+def for_command_line(message: str) -> str:
+    """Word a message's parameters as options: `level='full'` becomes --evaluation full."""
+    return _PARAMETER.sub(_as_option, message)
+
+
+def _as_option(parameter: re.Match[str]) -> str:
+    try:
+        value = ast.literal_eval(parameter[2] or "[]")
+    except (SyntaxError, ValueError):  # Not ours, but part of a user's label.
+        return parameter[0]
+    values = value if isinstance(value, list) else [value]
+    # Terms such as age^2 are shown bare, as the manual shows them.
+    words = [
+        text if re.fullmatch(r"[\w^=,.:+-]+", text) else shlex.quote(text)
+        for text in map(str, values)
+    ]
+    return " ".join([FLAGS[parameter[1]], *words])

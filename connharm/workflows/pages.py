@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from connharm.bids.derivatives.matrices import page_path, scan_folder, source_uris
-from connharm.blocks import EdgeArray, spans
+from connharm.bids.derivatives import page_path, scan_folder, source_uris
 from connharm.cohort import to_matrices
-from connharm.files import write_if_changed
-from connharm.parallel import map_tasks
 from connharm.report.participant import ScanView, render_participant
+from connharm.runtime.blocks import EdgeArray, spans
+from connharm.runtime.files import write_if_changed
+from connharm.runtime.parallel import map_tasks
 from connharm.version import __version__
 from connharm.workflows.loading import Loaded
 from connharm.workflows.options import flag

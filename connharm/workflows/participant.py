@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from connharm.bids.derivatives.dataset import list_participants, start_dataset
-from connharm.bids.derivatives.matrices import MatrixStore
-from connharm.blocks import EdgeArray
+from connharm.bids.derivatives import MatrixStore, list_participants, start_dataset
+from connharm.runtime.blocks import EdgeArray
 from connharm.workflows.inputs import Inputs, gather_inputs
 from connharm.workflows.loading import Loaded, NothingLeftError, load
 from connharm.workflows.options import Options

@@ -7,12 +7,12 @@ from pathlib import Path
 import numpy as np
 
 from connharm.bids.companions import find_interface_image, find_mu
-from connharm.bids.derivatives.sidecars import digest
+from connharm.bids.derivatives import digest
 from connharm.bids.scans import Scan
 from connharm.cohort import to_edges
 from connharm.errors import ConnharmError, DataError
 from connharm.formats.connectome import Connectome, EmptyConnectomeError, MatrixSource
-from connharm.formats.reading import read_connectome
+from connharm.formats.registry import read_connectome
 from connharm.thresholding import strong_edges
 from connharm.workflows.node_order import NodeOrder
 from connharm.workflows.settings import ScanSettings
@@ -94,11 +94,11 @@ class Preparation:
             case "total":
                 return float(edges.sum())
             case "mu":
-                from connharm.formats.sift import read_mu
+                from connharm.formats.text import read_mu
 
                 return 1 / read_mu(find_mu(scan))
             case "gmwmi":
-                from connharm.formats.images import interface_volume
+                from connharm.formats.binary import interface_volume
 
                 pattern = self.settings.gmwmi_pattern
                 return interface_volume(find_interface_image(scan, self.bids_dir, pattern))

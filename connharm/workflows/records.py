@@ -7,16 +7,16 @@ from typing import Any
 
 import pandas as pd
 
-from connharm.bids.derivatives.group import GroupStore
-from connharm.bids.derivatives.sidecars import encode_json
+from connharm.bids.derivatives import GroupStore, encode_json
 from connharm.catalogue import desc_label
 from connharm.cohort import PERSON, SCAN, to_matrices
-from connharm.files import holds, write_whole
-from connharm.formats.relmat import encode_relmat_tsv
+from connharm.formats.text import encode_relmat_tsv
 from connharm.methods import Harmonizer
-from connharm.tables import Table
+from connharm.results.table import Table
+from connharm.runtime.files import holds, write_whole
 from connharm.version import __version__
 from connharm.workflows.loading import Loaded
+from connharm.workflows.options import for_command_line
 from connharm.workflows.saved_model import mask_settings
 from connharm.workflows.writing import method_fields
 
@@ -52,7 +52,7 @@ def write_results(
 ) -> None:
     tables = tables | _own_tables(loaded, models)
     for name, table in tables.items():
-        group.write_table(name, table)
+        group.write_table(name, table.reworded(for_command_line))
     write_whole(group.record, encode_json(_record(loaded, models) | {"tables": list(tables)}))
 
 

@@ -3,11 +3,10 @@
 import logging
 from pathlib import Path
 
-from connharm.bids.derivatives.group import GroupStore
-from connharm.bids.derivatives.sidecars import read_json
+from connharm.bids.derivatives import GroupStore, read_json
 from connharm.errors import MissingInputError
-from connharm.files import write_whole
 from connharm.report.group import render_group
+from connharm.runtime.files import write_whole
 
 logger = logging.getLogger(__name__)
 

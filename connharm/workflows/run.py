@@ -11,10 +11,9 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from connharm import parallel
-from connharm.bids.derivatives.dataset import check_output_folder
-from connharm.bids.derivatives.sidecars import encode_json
-from connharm.files import write_whole
+from connharm.bids.derivatives import check_output_folder, encode_json
+from connharm.runtime import parallel
+from connharm.runtime.files import write_whole
 from connharm.version import __version__
 from connharm.workflows.options import Options
 from connharm.workflows.run_log import recording

@@ -7,6 +7,8 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from connharm.workflows.options import for_command_line
+
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
 
 
@@ -17,7 +19,7 @@ class PlainFormatter(logging.Formatter):
         clock = time.strftime("%H:%M:%S", time.localtime(record.created))
         kind = f"{record.levelname.capitalize()}: " if record.levelno >= logging.WARNING else ""
         text = _CONTROL.sub(lambda match: ascii(match[0])[1:-1], super().format(record))
-        return f"{clock} {kind}{text}"
+        return f"{clock} {kind}{for_command_line(text)}"
 
 
 @contextmanager

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from connharm.bids.derivatives.sidecars import digest
+from connharm.bids.derivatives import digest
 from connharm.design.demographics import kind_of
 from connharm.design.terms import parse_terms, term_name
 from connharm.errors import ModelError
-from connharm.formats.spreadsheet import fold
+from connharm.formats.sheets import fold
 from connharm.workflows.loading import Loaded
 from connharm.workflows.options import Options
 from connharm.workflows.settings import require_agreement

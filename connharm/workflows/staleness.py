@@ -12,21 +12,21 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from connharm.bids.derivatives.dataset import THRESHOLDED
-from connharm.bids.derivatives.group import GroupStore
-from connharm.bids.derivatives.matrices import (
+from connharm.bids.derivatives import (
+    THRESHOLDED,
+    GroupStore,
     MatrixStore,
     Stored,
     all_folders,
+    encode_json,
     page_path,
     remove_if_empty,
     scan_folder,
     source_uris,
 )
-from connharm.bids.derivatives.sidecars import encode_json
 from connharm.bids.scans import Scan
 from connharm.errors import OutputError
-from connharm.files import remove_partials
+from connharm.runtime.files import remove_partials
 from connharm.workflows.loading import Loaded
 from connharm.workflows.writing import harmonized_sidecars, method_fields, thresholded_sidecars
 

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import numpy as np
 
-from connharm.blocks import EdgeArray
-from connharm.diskarray import ITEM_BYTES, DiskArray
 from connharm.errors import StorageError
+from connharm.runtime.blocks import EdgeArray
+from connharm.runtime.diskarray import ITEM_BYTES, DiskArray
 
 logger = logging.getLogger(__name__)
 

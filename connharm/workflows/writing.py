@@ -10,14 +10,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from connharm.bids.derivatives.dataset import THRESHOLDED
-from connharm.bids.derivatives.matrices import STORAGE, MatrixStore, Stored, source_uris
-from connharm.bids.derivatives.sidecars import digest
-from connharm.bids.derivatives.tsv import encode_tsv
-from connharm.blocks import EdgeArray, map_scan_blocks
+from connharm.bids.derivatives import (
+    STORAGE,
+    THRESHOLDED,
+    MatrixStore,
+    Stored,
+    digest,
+    encode_tsv,
+    source_uris,
+)
 from connharm.catalogue import desc_label
 from connharm.cohort import to_matrices
-from connharm.files import write_if_changed
+from connharm.runtime.blocks import EdgeArray, map_scan_blocks
+from connharm.runtime.files import write_if_changed
 from connharm.version import __version__
 from connharm.workflows.inputs import node_table_path
 from connharm.workflows.loading import Loaded

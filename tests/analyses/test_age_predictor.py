@@ -9,8 +9,8 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVR
 
-from connharm.analyses import age_predictor
-from connharm.analyses.age_predictor import train_age_predictor
+from connharm.analyses import brain_age as age_predictor
+from connharm.analyses.brain_age import train_age_predictor
 from connharm.simulate import simulate_cohort
 
 

@@ -8,11 +8,10 @@ import pytest
 from scipy import stats
 from sklearn.metrics import mean_absolute_error, root_mean_squared_error
 
-from connharm.analyses.age_split import split_people
-from connharm.analyses.brain_age import brain_age, check_brain_age
+from connharm.analyses.brain_age import brain_age, check_brain_age, split_people
 from connharm.errors import DataError, UsageError
 from connharm.methods import method_class
-from connharm.parallel import using
+from connharm.runtime.parallel import using
 from connharm.simulate import simulate_cohort
 from tests.analyses.experiments import CONSISTENCY, brain_age_at_other_sites, fitted
 
@@ -111,7 +110,7 @@ def test_the_figures_follow_from_the_predictions(simulation, tables):
 
 
 def test_disk_workers_and_blocks_change_nothing(simulation, tables, tmp_path, monkeypatch):
-    monkeypatch.setattr("connharm.blocks.SMALLEST_BLOCK_VALUES", 2000)
+    monkeypatch.setattr("connharm.runtime.blocks.SMALLEST_BLOCK_VALUES", 2000)
     with using(nprocs=2):
         on_disk = run(simulation.cohort_on_disk(tmp_path))
     pd.testing.assert_frame_equal(on_disk["brainage"], tables["brainage"], atol=0.02)

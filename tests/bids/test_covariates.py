@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 from connharm.bids.covariates import read_covariates
-from connharm.bids.discovery import Query, find_scans
+from connharm.bids.selection import Query, find_scans
 from connharm.errors import DataError, MissingInputError
 from tests.bids.trees import dataset, put
 

@@ -7,12 +7,12 @@ import numpy as np
 import pytest
 from scipy.io import savemat
 
-from connharm.bids import series
-from connharm.bids.discovery import Query, find_scans
+from connharm.bids import discovery as series
 from connharm.bids.filters import PYBIDS_CONFIG
-from connharm.bids.measures import is_property
+from connharm.bids.producers import is_property
+from connharm.bids.selection import Query, find_scans
 from connharm.errors import DataError, MissingInputError, NothingSelectedError, UsageError
-from connharm.formats.reading import read_connectome
+from connharm.formats.registry import read_connectome
 from tests.bids.trees import dataset, names, put, selection
 from tests.producers import created, describe
 

@@ -6,9 +6,9 @@ import scipy.sparse
 from scipy.io import savemat
 
 from connharm.bids.covariates import read_covariates
-from connharm.bids.discovery import Query
+from connharm.bids.selection import Query
 from connharm.errors import DataError, MissingInputError, UsageError
-from connharm.formats.reading import read_connectome
+from connharm.formats.registry import read_connectome
 from tests.bids.trees import names, put, selection
 
 MATRIX = np.array([[0, 1, 2, 3.5], [1, 0, 4, 5], [2, 4, 0, 6], [3.5, 5, 6, 0]])

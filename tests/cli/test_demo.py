@@ -13,7 +13,7 @@ import pytest
 from connharm.cli.demo import main
 from connharm.cohort import to_matrices
 from connharm.errors import OutputError
-from connharm.parallel import using
+from connharm.runtime.parallel import using
 from connharm.simulate import simulate_cohort
 from connharm.workflows.demo import write_dataset
 

@@ -11,15 +11,15 @@ from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.stats.contingency import crosstab
 
-from connharm.diskarray import DiskArray
 from connharm.errors import DataError, UsageError
 from connharm.evaluation import evaluate
-from connharm.evaluation.budget import BUDGETS, Budget
-from connharm.evaluation.dictionary import DICTIONARIES
+from connharm.evaluation.study import BUDGETS, Budget
 from connharm.graph import graph_measures
 from connharm.methods import fit_cohort, method_class
 from connharm.methods.gamma_glm import GammaGLM
-from connharm.parallel import using
+from connharm.results.dictionary.evaluation import DICTIONARIES
+from connharm.runtime.diskarray import DiskArray
+from connharm.runtime.parallel import using
 from connharm.simulate import simulate_cohort
 from tests.evaluation.studies import (
     CONSISTENCY,

@@ -6,11 +6,9 @@ import pytest
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import maximum_bipartite_matching
 
-from connharm.evaluation.budget import Budget
 from connharm.evaluation.folds import make_folds, with_shuffled_sites
-from connharm.evaluation.matching import matches
-from connharm.evaluation.roster import first_places, turns
-from connharm.evaluation.study import Study, roster_for
+from connharm.evaluation.splits import first_places, matches, turns
+from connharm.evaluation.study import Budget, Study, roster_for
 from connharm.methods import ConsistencyThreshold, fit_cohort
 from connharm.methods.gamma_glm import GammaGLM
 from tests.evaluation.studies import CONSISTENCY, simulated

@@ -14,12 +14,17 @@ from statsmodels.stats.anova import anova_lm
 from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.multivariate import test_cov_oneway as box_m_of_statsmodels
 
-from connharm.evaluation import ranking, statistics
-from connharm.evaluation.age import concordance_at_the_top
-from connharm.evaluation.covariance import box_m, frobenius_distances, leading_components
+from connharm import stats as statistics
+from connharm.evaluation import ranking
 from connharm.evaluation.distributions import fit_distributions
+from connharm.evaluation.edge_tests import (
+    box_m,
+    concordance_at_the_top,
+    frobenius_distances,
+    leading_components,
+)
 from connharm.evaluation.forest import site_odds
-from connharm.evaluation.graph_effects import compare
+from connharm.evaluation.graph_tests import compare
 from connharm.evaluation.repeats import icc
 
 RANDOM = np.random.default_rng(0)

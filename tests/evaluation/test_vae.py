@@ -10,14 +10,13 @@ from scipy.stats import mannwhitneyu
 from connharm import load_model
 from connharm.errors import DataError
 from connharm.evaluation import vae
-from connharm.evaluation.budget import Budget
-from connharm.evaluation.vae import evaluate_vae
-from connharm.evaluation.vae_matched import matched_split, roster_of
-from connharm.evaluation.vae_tables import TABLES
+from connharm.evaluation.study import Budget
+from connharm.evaluation.vae import evaluate_vae, matched_split, roster_of
 from connharm.graph import RELATIVE, graph_measures
 from connharm.methods import fit_cohort
 from connharm.methods.vae import SiteVAE
-from connharm.parallel import using
+from connharm.results.dictionary.vae import TABLES
+from connharm.runtime.parallel import using
 from connharm.simulate import simulate_cohort
 from tests.cohorts import ROOT
 from tests.evaluation.vae_experiments import simulated_d

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from connharm.evaluation.vae_matched import matched_split, roster_of, site_differences
+from connharm.evaluation.vae import matched_split, roster_of, site_differences
 from connharm.methods import fit_cohort
 from connharm.methods.vae import SiteVAE
 from connharm.simulate import simulate_cohort

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from connharm.bids.discovery import Query, find_scans
+from connharm.bids.selection import Query, find_scans
 from connharm.cohort import Cohort
 from tests.producers import write_connectomes
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from connharm.errors import DataError, LimitError
+from connharm.formats.binary import encode_relmat_h5
 from connharm.formats.connectome import MatrixSource
-from connharm.formats.hdf5 import encode_relmat_h5
-from connharm.formats.reading import read_connectome
+from connharm.formats.registry import read_connectome
 from tests.formats.samples import one_scan
 from tests.producers import PRODUCERS
 

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from connharm.bids.covariates import read_covariates
-from connharm.bids.discovery import Query, find_scans
+from connharm.bids.selection import Query, find_scans
 from connharm.cohort import to_matrices
-from connharm.formats.reading import read_connectome
+from connharm.formats.registry import read_connectome
 from tests.formats.samples import small_cohort
 from tests.producers import PRODUCERS, write_bids
 

@@ -16,9 +16,9 @@ import scipy.sparse
 from scipy.io import savemat
 
 from connharm.errors import DataError, LimitError, MissingInputError
-from connharm.formats import limits
+from connharm.formats import access as limits
 from connharm.formats.connectome import EmptyConnectomeError, MatrixSource
-from connharm.formats.reading import read_connectome
+from connharm.formats.registry import read_connectome
 from tests.formats.samples import one_scan
 
 VERTICES = 30_000

@@ -5,9 +5,9 @@ import numpy as np
 import pytest
 
 from connharm.errors import DataError, LimitError
-from connharm.formats.images import interface_volume
+from connharm.formats.binary import interface_volume
 from connharm.formats.nodes import read_nodes
-from connharm.formats.sift import read_mu
+from connharm.formats.text import read_mu
 
 
 def written(tmp_path, text):

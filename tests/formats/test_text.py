@@ -5,7 +5,7 @@ import pytest
 
 from connharm.errors import DataError
 from connharm.formats.connectome import EmptyConnectomeError, MatrixSource
-from connharm.formats.reading import read_connectome
+from connharm.formats.registry import read_connectome
 
 MATRIX = [[0, 1.5, 0, 2], [1.5, 0, 3000, 0], [0, 3000, 0, 4], [2, 0, 4, 0]]
 CSV = "0,1.5,0,2\n1.5,0,3000,0\n0,3000,0,4\n2,0,4,0\n"

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from connharm.formats.binary import encode_relmat_h5
 from connharm.formats.connectome import MatrixSource
-from connharm.formats.hdf5 import encode_relmat_h5
-from connharm.formats.reading import read_connectome
-from connharm.formats.relmat import encode_relmat_tsv
+from connharm.formats.registry import read_connectome
+from connharm.formats.text import encode_relmat_tsv
 
 LABEL_SETS = [
     ("1", "2", "3", "4", "5", "6"),

@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from connharm import graph, parallel
+from connharm import graph
 from connharm.cohort import to_matrices
-from connharm.diskarray import DiskArray
 from connharm.errors import DataError, UsageError
 from connharm.graph import graph_measures, measures, networks
+from connharm.runtime import parallel
+from connharm.runtime.diskarray import DiskArray
 
 NODES = 21
 SIDES = ["L"] * 10 + ["R"] * 9 + [None, np.nan]

@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 from connharm import Hurdle
-from connharm.diskarray import DiskArray
+from connharm.runtime.diskarray import DiskArray
 from connharm.simulate import simulate_cohort
 
 PEOPLE = 150

@@ -8,9 +8,9 @@ import pytest
 from sklearn.base import clone
 
 import connharm
-from connharm import parallel
 from connharm.errors import DataError, ModelError, UsageError
 from connharm.methods import METHODS, fit_cohort, method_class
+from connharm.runtime import parallel
 from tests.commands import small_cohort
 
 SETTINGS = {

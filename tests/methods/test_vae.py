@@ -9,12 +9,12 @@ import pandas as pd
 import pytest
 from sklearn.linear_model import RidgeClassifierCV
 
-from connharm.diskarray import DiskArray
 from connharm.errors import DataError, LimitError, UnavailableError, UsageError
 from connharm.graph import NEWLIN_MEASURES_MM, NEWLIN_MEASURES_RELATIVE, graph_measures
 from connharm.methods import fit_cohort, load_model
 from connharm.methods.vae import SiteVAE, examples, require_backend
-from connharm.parallel import map_tasks, using
+from connharm.runtime.diskarray import DiskArray
+from connharm.runtime.parallel import map_tasks, using
 from connharm.simulate import simulate_cohort
 
 torch = pytest.importorskip("torch")

@@ -10,12 +10,12 @@ from unittest.mock import patch
 import numpy as np
 import pandas as pd
 
-from connharm.bids.derivatives.group import GroupStore
+from connharm.bids.derivatives import GroupStore
 from connharm.catalogue import METHODS, desc_label
-from connharm.evaluation import vae_tables
-from connharm.evaluation.budget import BUDGETS
+from connharm.evaluation.study import BUDGETS
 from connharm.graph import NEWLIN_MEASURES_RELATIVE
 from connharm.report.group import GroupReport
+from connharm.results.dictionary import vae as vae_tables
 from tests import commands
 
 SITES = ("<script>alert(1)</script>", "$x$_\\frac", "北京 01")

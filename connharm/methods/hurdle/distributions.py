@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri
 
-from connharm.compiled import kernel
+from connharm.runtime.jit import kernel
 
 KNOTS = 16
 # Even on the arcsine scale, where a share's noise is the same throughout.

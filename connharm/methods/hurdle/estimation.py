@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from connharm.blocks import map_tiles
 from connharm.methods.base import Parameters
 from connharm.methods.elementary import logs_where_present
 from connharm.methods.hurdle import shrinkage
@@ -19,6 +18,7 @@ from connharm.methods.hurdle.distributions import (
 from connharm.methods.hurdle.scale import all_log_scales, fit_scales, learn_scale_weights
 from connharm.methods.regression import Groups, Regression
 from connharm.methods.training import Training
+from connharm.runtime.blocks import map_tiles
 
 # Sites are taken to lie within about this many standard deviations of the pool.
 NEAR = 2.0

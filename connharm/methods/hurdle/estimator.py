@@ -6,7 +6,7 @@ from connharm.design import Design
 from connharm.methods.base import Harmonizer, Parameters
 from connharm.methods.hurdle import fitting, mapping, summary
 from connharm.methods.training import Training
-from connharm.tables import Table
+from connharm.results.table import Table
 
 
 class Hurdle(Harmonizer):

@@ -4,13 +4,13 @@ from functools import partial
 
 import numpy as np
 
-from connharm.blocks import map_scan_blocks
 from connharm.design import Design
 from connharm.methods.base import Parameters
 from connharm.methods.hurdle import mapping, presence
 from connharm.methods.hurdle.distributions import ABSENT
 from connharm.methods.hurdle.estimation import Sites, estimate
 from connharm.methods.training import Training
+from connharm.runtime.blocks import map_scan_blocks
 
 
 def fit(data: Training) -> Parameters:

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from connharm.compiled import kernel
 from connharm.design import Design
 from connharm.methods.base import Parameters
 from connharm.methods.elementary import logs_where_present, times_exp
 from connharm.methods.hurdle.distributions import ABSENT, KNOTS, Distribution, spaced_above
 from connharm.methods.hurdle.scale import log_scales
 from connharm.methods.pooling import typical
+from connharm.runtime.jit import kernel
 
 # The edges that the kernel takes at a time, so that their knots stay in the processor's cache.
 _TILE = 256

@@ -9,9 +9,9 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from connharm.blocks import EdgeArray, joined, map_edge_blocks, map_scan_blocks
 from connharm.methods.regression import Fit, Regression
 from connharm.methods.training import Training
+from connharm.runtime.blocks import EdgeArray, joined, map_edge_blocks, map_scan_blocks
 
 # No edge counts as steadier than this coefficient of variation, so that none decides alone.
 STEADIEST = 0.1

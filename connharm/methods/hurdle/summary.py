@@ -5,7 +5,7 @@ import pandas as pd
 
 from connharm.methods.base import PER_SITE, Parameters
 from connharm.methods.hurdle.presence import LIMITS
-from connharm.tables import Table
+from connharm.results.table import Table
 
 COLUMNS = {
     "dropped_connections": "Share of the fitted scans' connections that were set to zero, to "

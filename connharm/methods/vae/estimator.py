@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
-from connharm.blocks import map_scan_blocks, select
 from connharm.cohort import node_count
 from connharm.design import Design
 from connharm.design.demographics import ages_of, sexes_of
@@ -18,13 +17,14 @@ from connharm.errors import LimitError, UsageError, choices, itemized
 from connharm.methods.base import PER_SITE, Harmonizer, Parameters
 from connharm.methods.hurdle import summary
 from connharm.methods.training import Training
+from connharm.methods.transformer import refuse_bad_weights
 from connharm.methods.vae import examples, heads, levels, presence, translation
 from connharm.methods.vae.backend import require_backend
 from connharm.methods.vae.examples import Examples
 from connharm.methods.vae.network import Network, packed, unpacked
 from connharm.methods.vae.presets import LEARNING_SCHEMES, PRESETS, Preset
-from connharm.tables import Table
-from connharm.transformer import refuse_bad_weights
+from connharm.results.table import Table
+from connharm.runtime.blocks import map_scan_blocks, select
 
 if TYPE_CHECKING:
     from connharm.methods.vae.training import Trainer

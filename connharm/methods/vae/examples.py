@@ -6,13 +6,13 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from connharm.blocks import map_scan_blocks
 from connharm.design import Design
 from connharm.design.demographics import ages_of, sexes_of
 from connharm.methods.base import Parameters
 from connharm.methods.training import Training
 from connharm.methods.vae import heads
 from connharm.methods.vae.levels import ABSENT, FURTHEST, encoder_inputs, standardised
+from connharm.runtime.blocks import map_scan_blocks
 
 # Beyond this many weights the network trains on a sample of the scans, which then takes 512 MB.
 MOST_VALUES = 2**26

@@ -6,7 +6,6 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from connharm.blocks import map_scan_blocks
 from connharm.errors import DataError
 from connharm.graph import NEWLIN_MEASURES_MM, NEWLIN_MEASURES_RELATIVE
 from connharm.methods.base import Parameters
@@ -14,6 +13,7 @@ from connharm.methods.training import Training
 from connharm.methods.vae.levels import encoder_inputs, standardised
 from connharm.methods.vae.network import unpacked
 from connharm.methods.vae.presence import kept
+from connharm.runtime.blocks import map_scan_blocks
 
 logger = logging.getLogger(__name__)
 

@@ -9,7 +9,6 @@ from functools import partial
 
 import numpy as np
 
-from connharm.blocks import joined, map_edge_blocks
 from connharm.methods.base import Parameters
 from connharm.methods.elementary import logs_where_present
 from connharm.methods.hurdle.estimation import NEAR
@@ -18,6 +17,7 @@ from connharm.methods.regression import Regression
 from connharm.methods.training import Training
 from connharm.methods.vae.presence import above_floor, hurdle_parameters, kept
 from connharm.methods.vae.shrinkage import Estimates, deviations, pooled
+from connharm.runtime.blocks import joined, map_edge_blocks
 
 # In spreads: what the encoder sees for an absent edge, and the most that it sees of an outlier.
 ABSENT, FURTHEST = -2.0, 6.0

@@ -13,7 +13,7 @@ from connharm.methods.vae.backend import one_thread
 from connharm.methods.vae.examples import UNKNOWN_SEX, Examples
 from connharm.methods.vae.network import Network
 from connharm.methods.vae.presets import Preset
-from connharm.progress import tracked
+from connharm.runtime.parallel import tracked
 
 logger = logging.getLogger(__name__)
 

@@ -4,12 +4,12 @@ from functools import partial, reduce
 
 import numpy as np
 
-from connharm.blocks import map_scan_blocks
 from connharm.methods.base import Parameters
 from connharm.methods.training import Training
 from connharm.methods.vae.levels import FURTHEST, encoder_inputs, standardised, weights_at_target
 from connharm.methods.vae.network import unpacked
 from connharm.methods.vae.shrinkage import Estimates, deviations, pooled
+from connharm.runtime.blocks import map_scan_blocks
 
 MOST_STRETCH = 2.0
 # In squared spreads. It keeps a site whose few weights are all equal from an endless stretch.

@@ -5,11 +5,11 @@ from functools import partial
 
 import pandas as pd
 
-from connharm.evaluation.dictionary.terms import UNHARMONIZED
 from connharm.report.content import Chart, Item, Section, interval, listing
 from connharm.report.drawing.bars import forest
 from connharm.report.results import SIGNIFICANCE, Results, measure_title
 from connharm.report.wording import p_value
+from connharm.results.terms import UNHARMONIZED
 
 GOOD = (
     "Estimates that agree once site is in the model. One that stands out only without it "

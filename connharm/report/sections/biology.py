@@ -5,13 +5,13 @@ from functools import partial
 
 import pandas as pd
 
-from connharm.evaluation.dictionary.terms import UNHARMONIZED
 from connharm.report.content import Chart, Item, Section, listing
 from connharm.report.drawing.curves import curves
 from connharm.report.drawing.matrices import SHARED_CELLS, Tiles, matrix_grids
 from connharm.report.drawing.style import GUIDE, method_line
 from connharm.report.results import SIGNIFICANCE, Results, pair_names
 from connharm.report.wording import fixed, method_name, percent
+from connharm.results.terms import UNHARMONIZED
 
 POOLED = "all sites pooled"
 

@@ -6,12 +6,12 @@ from functools import partial
 
 import pandas as pd
 
-from connharm.evaluation.dictionary.terms import HELD_OUT, IN_FIT, SAVED_MODEL, UNHARMONIZED
 from connharm.report.content import Chart, Item, Remark, Section, interval, listing
 from connharm.report.drawing.bars import bar_columns
 from connharm.report.drawing.clouds import scatters
 from connharm.report.results import Results
 from connharm.report.wording import fixed
+from connharm.results.terms import HELD_OUT, IN_FIT, SAVED_MODEL, UNHARMONIZED
 
 PUBLISHED, ELSEWHERE = "published", "all other sites"
 PROTOCOLS = {

@@ -5,11 +5,11 @@ from functools import partial
 
 import pandas as pd
 
-from connharm.evaluation.dictionary.terms import UNHARMONIZED
 from connharm.report.content import Chart, Item, Section, listing
 from connharm.report.drawing.clouds import strips
 from connharm.report.results import Results
 from connharm.report.wording import listed, number, p_value, percent
+from connharm.results.terms import UNHARMONIZED
 
 
 def _sites(results: Results, rows: pd.DataFrame) -> Iterator[Item]:

@@ -5,11 +5,11 @@ from functools import partial
 
 import pandas as pd
 
-from connharm.evaluation.dictionary import FIGURES
 from connharm.report.content import Chart, Item, Section, listing
 from connharm.report.drawing.bars import NOISE_FLOOR, bar_columns
 from connharm.report.results import CHANCE, Results, measure_title
 from connharm.report.wording import fixed
+from connharm.results.dictionary.evaluation import FIGURES
 
 
 def _sites(results: Results, rows: pd.DataFrame) -> Iterator[Item]:

@@ -6,11 +6,11 @@ from functools import partial
 import pandas as pd
 
 from connharm.catalogue import METHODS, desc_label
-from connharm.evaluation.dictionary.terms import UNHARMONIZED
 from connharm.report.content import Chart, Format, Item, Section, listing
 from connharm.report.drawing.clouds import scatters, strips
 from connharm.report.results import Results
 from connharm.report.wording import fixed, percent
+from connharm.results.terms import UNHARMONIZED
 
 
 def _weights(results: Results, rows: pd.DataFrame) -> Iterator[Item]:

@@ -1,0 +1,292 @@
+"""What is in the cohort, and what each method did to its scans."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from scipy import sparse, special
+
+from connharm.checks.covariates import MOST_LEVELS
+from connharm.cohort import PERSON, SCAN, edge_nodes
+from connharm.design.columns import level_text
+from connharm.design.demographics import AGE, KINDS, column_if_clear, kind_of
+from connharm.design.terms import is_diagnosis_like, parse_condition
+from connharm.evaluation.splits import Roster, first_places, turns
+from connharm.evaluation.study import Rows, Study, inside, labelled, skipped
+from connharm.results.terms import UNHARMONIZED
+from connharm.stats import anova, correlations, indicators, ratio
+
+
+def describe_cohort(study: Study) -> Rows:
+    return [
+        ("sites", _sites(study.roster)),
+        ("nodes", _nodes(study)),
+        ("models", _models(study)),
+        *_covariates(study),
+    ]
+
+
+def _sites(roster: Roster) -> pd.DataFrame:
+    def people(marked: np.ndarray) -> np.ndarray:
+        firsts = np.unique(roster.visitor[marked], return_index=True)[1]
+        return np.bincount(roster.site[marked][firsts], minlength=len(roster.sites))
+
+    return pd.DataFrame(
+        {
+            "site": roster.sites,
+            "people": roster.people_per_site,
+            "scans": roster.scans_per_site,
+            "fitted_people": people(roster.eligible),
+            "repeated_people": people(roster.person_share < 1),
+            "travellers": people(roster.travels),
+        }
+    )
+
+
+def _nodes(study: Study) -> pd.DataFrame:
+    nodes = study.cohort.nodes
+    ends = np.concatenate([end[study.shared.mask_] for end in edge_nodes(len(nodes))])
+    kept = np.bincount(ends, minlength=len(nodes))
+    return pd.DataFrame(
+        {"node": nodes["label"], "hemisphere": nodes["hemisphere"], "kept_edges": kept}
+    )
+
+
+def _models(study: Study) -> pd.DataFrame:
+    return pd.DataFrame(
+        {
+            "method": method,
+            "possible_edges": len(model.mask_),
+            "kept_edges": model.mask_.sum(),
+            "modelled_edges": model.active_.sum(),
+            "constant_edges": (model.mask_ & ~model.active_).sum(),
+        }
+        for method, model in study.models.items()
+    )
+
+
+def _covariates(study: Study) -> Rows:
+    roster, results = study.roster, []
+    everyone = np.ones(len(roster), dtype=bool)
+    visits, once = roster.first_visits, roster.one_scan_each(everyone)
+    for column, protected in _columns_of_interest(study).items():
+        values = _values(study, column)
+        known = pd.notna(values)
+        rows = _by_site(values[visits & known], roster[visits & known])
+        results.append(("covariates", rows.assign(column=column)))
+        values, site = values[once & known], roster.site[once & known]
+        if len(set(site)) > 1 and len(set(values)) > 1:
+            row = {"column": column, "protected": protected, **_association(values, site)}
+            results.append(("confounding", pd.DataFrame([row])))
+    if all(name != "confounding" for name, _ in results):
+        text = "It needs two sites, and age, sex or a preserved column that varies."
+        results += skipped("confounding", text, "Add the columns to participants.tsv.")
+    return results
+
+
+def _columns_of_interest(study: Study) -> dict[str, str]:
+    """The covariates to describe, and how the model protects each."""
+    model, scans = study.shared, study.cohort.scans
+    fitted_on = parse_condition(model.fit_on)[0] if model.fit_on else None
+    demographics = [column_if_clear(scans, kind, model.coding_.columns) for kind in KINDS]
+    columns = {}
+    for name in scans.columns.difference([model.site, PERSON, SCAN], sort=False):
+        is_diagnosis = is_diagnosis_like(str(name)) and scans[name].nunique() <= MOST_LEVELS
+        if name in model.coding_.columns:
+            columns[name] = "preserved"
+        elif name == fitted_on:
+            columns[name] = "fitted on"
+        elif is_diagnosis or name in demographics:
+            columns[name] = "no"
+    return {name: how for name, how in columns.items() if scans[name].notna().any()}
+
+
+def _values(study: Study, column: str) -> np.ndarray:
+    """Floats for a quantity, and text objects for a category."""
+    values = study.cohort.scans[column]
+    if kind_of(column) == AGE:
+        ages = np.asarray(pd.to_numeric(values, errors="coerce"), dtype=float)
+        if np.isfinite(ages).any():
+            return np.where(np.isfinite(ages), ages, np.nan)
+    is_coded = is_diagnosis_like(column) or f"category({column})" in study.shared.coding_.levels
+    if pd.api.types.is_numeric_dtype(values) and values.nunique() > 2 and not is_coded:
+        return values.to_numpy(float)
+    return values.map(level_text, na_action="ignore").to_numpy(object)
+
+
+def _by_site(values: np.ndarray, roster: Roster) -> pd.DataFrame:
+    site = pd.Categorical.from_codes(roster.site, pd.Index(roster.sites))
+    grouped = pd.Series(values, name="level").groupby(site, observed=True)
+    if values.dtype == float:
+        rows = grouped.agg(people="size", mean="mean", sd="std", min="min", max="max")
+    else:
+        rows = grouped.value_counts().sort_index().to_frame("people").reset_index("level")
+        rows["share"] = rows["people"] / rows["people"].groupby(level=0).transform("sum")
+    return rows.assign(site=rows.index.astype(str)).reset_index(drop=True)
+
+
+def _association(values: np.ndarray, site: np.ndarray) -> dict[str, object]:
+    if values.dtype == float:
+        test = anova(values[:, None], site)
+        kind, share, p = "number", test.share[0], test.p[0]
+    else:
+        levels = indicators(values)
+        shares = anova(levels, site).share
+        # Pearson's statistic is this weighted sum of the levels' explained shares.
+        statistic = len(site) * (shares * (1 - levels.mean(axis=0))).sum()
+        freedom = (len(shares) - 1) * (len(set(site)) - 1)
+        kind, share, p = "category", shares.max(), special.chdtrc(freedom, statistic)
+    return {"kind": kind, "people": len(site), "share_explained": share, "p": p}
+
+
+if TYPE_CHECKING:
+    from connharm.methods import Harmonizer
+
+TYPICAL_SCANS = 200
+OUTLIER_Z = 5
+FEWEST_FOR_OUTLIERS = 5
+MAD_TO_SD = 1.4826
+# A spread below this is too small to matter, as where scans were normalised by their total.
+LEAST_SPREAD = 0.02
+
+
+def tally_scans(study: Study) -> Rows:
+    mask, roster, results = study.shared.mask_, study.roster, []
+    incidence, typical = _incidence(mask, len(study.cohort.nodes)), _typical_scan(study)
+    # A few new scans say little of how large an edge may be, but their model knows.
+    known = study.shared.largest_ * (not study.refit)
+    for method in study.methods:
+        count = partial(_count, mask, incidence, typical, study.models.get(method), known)
+        parts, highest = [], np.zeros(len(mask))
+        label = f"Tallying the scans ({method})"
+        for part, largest in study.version(method).blocks(count, roster.row, label=label):
+            parts.append(part)
+            np.maximum(highest, largest, out=highest)
+        counts = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        if method == UNHARMONIZED:
+            known = np.maximum(known, highest)
+        scans = _scans(counts, study)
+        tables = [
+            ("scans", scans),
+            ("siteweights", _site_weights(scans, counts, roster)),
+            ("emptyregions", _empty_regions(counts["empty"], study)),
+        ]
+        results += labelled(tables, method=method)
+    return results
+
+
+def _incidence(mask: np.ndarray, nodes: int) -> sparse.csr_array:
+    """(nodes, kept edges): 1 where the edge ends at the node."""
+    ends = np.concatenate([end[mask] for end in edge_nodes(nodes)])
+    edges = np.tile(np.arange(mask.sum()), 2)
+    return sparse.csr_array((np.ones(len(ends), np.float32), (ends, edges)), (nodes, mask.sum()))
+
+
+def _typical_scan(study: Study) -> np.ndarray:
+    """The mean square root of the kept weights, over scans of all sites, each scaled to sum 1."""
+    chosen = first_places(turns(study.roster.site, study.random("typical")), TYPICAL_SCANS)
+    columns = np.flatnonzero(study.shared.mask_)
+    roots = np.sqrt(study.version(UNHARMONIZED).weights(np.flatnonzero(chosen), columns))
+    return np.nan_to_num(ratio(1, roots.sum(axis=1))) @ roots
+
+
+def _count(
+    mask: np.ndarray,
+    incidence: sparse.csr_array,
+    typical: np.ndarray,
+    model: Harmonizer | None,
+    largest: np.ndarray,
+    raw: np.ndarray,
+    harmonized: np.ndarray,
+) -> tuple[dict[str, np.ndarray], np.ndarray]:
+    before, after = inside(mask, raw), inside(mask, harmonized)
+    present = after > 0
+    zeroed = (before > 0) & ~present
+    inflated = raw[:, :0] > 0 if model is None else model.inflated(raw, harmonized, largest)
+    counts = {
+        "input_weight": before.sum(axis=1),
+        "total_weight": after.sum(axis=1),
+        "present": present.sum(axis=1),
+        "zeroed_edges": zeroed.sum(axis=1),
+        "zeroed_weight": before.sum(axis=1, where=zeroed),
+        "inflated_edges": inflated.sum(axis=1),
+        "similarity": correlations(np.sqrt(after).T, typical[:, None]),
+        "empty": (incidence @ present.T.astype(np.float32)).T == 0,
+    }
+    return counts, raw.max(axis=0)
+
+
+def _scans(counts: dict[str, np.ndarray], study: Study) -> pd.DataFrame:
+    roster = study.roster
+    scans = pd.DataFrame(
+        {
+            "scan_id": roster.scan,
+            "site": roster.site_names,
+            "participant_id": study.cohort.scans[PERSON].to_numpy(object),
+            "age": roster.age,
+            "sex": roster.sex_column,
+            "total_weight": counts["total_weight"],
+            "density": counts["present"] / len(study.shared.mask_),
+            "empty_regions": counts["empty"].sum(axis=1),
+            "similarity": counts["similarity"],
+            "zeroed_edges": counts["zeroed_edges"],
+            "zeroed_weight_share": ratio(counts["zeroed_weight"], counts["input_weight"]),
+            "inflated_edges": counts["inflated_edges"],
+        }
+    )
+    return scans.assign(**_outliers(scans, roster))
+
+
+def _outliers(scans: pd.DataFrame, roster: Roster) -> dict[str, pd.Series]:
+    tiny = np.finfo(float).tiny
+    traits = pd.DataFrame(
+        {
+            "total weight": np.log(scans["total_weight"].clip(tiny)),
+            "density": np.log(scans["density"].clip(tiny)),
+            "similarity": np.arctanh(scans["similarity"].fillna(0).clip(-0.999, 0.999)),
+        }
+    )
+    offsets = traits - traits.groupby(roster.site).transform("median")
+    # A small site's own spread is often too small by chance, so the cohort's is the least.
+    own, pooled = offsets.abs().groupby(roster.site).transform("median"), offsets.abs().median()
+    z = offsets / (MAD_TO_SD * own.clip(pooled, axis=1)).clip(LEAST_SPREAD)
+    z = z.abs().assign(similarity=-z["similarity"])
+    largest = z.max(axis=1).where(roster.scans_per_site[roster.site] >= FEWEST_FOR_OUTLIERS)
+    return {"outlier_z": largest, "outlier": z.idxmax(axis=1).where(largest > OUTLIER_Z)}
+
+
+def _site_weights(
+    scans: pd.DataFrame, counts: dict[str, np.ndarray], roster: Roster
+) -> pd.DataFrame:
+    total = partial(np.bincount, roster.site)
+    people = scans[["total_weight", "density"]].groupby([roster.site, roster.person]).mean()
+    by_site = people.groupby(level=0)
+    zeroed = total(counts["zeroed_edges"])
+    inflated = scans["inflated_edges"].groupby(roster.site).sum()
+    return pd.concat([by_site.mean(), by_site.std().add_suffix("_sd")], axis=1).assign(
+        site=roster.sites,
+        scans=roster.scans_per_site,
+        zeroed_edges=zeroed.astype(int),
+        zeroed_share=ratio(zeroed, zeroed + total(counts["present"])),
+        zeroed_weight_share=ratio(total(counts["zeroed_weight"]), total(counts["input_weight"])),
+        inflated_edges=inflated,
+        scans_with_empty_regions=total(scans["empty_regions"] > 0).astype(int),
+        outliers=total(scans["outlier"].notna()).astype(int),
+    )
+
+
+def _empty_regions(empty: np.ndarray, study: Study) -> pd.DataFrame:
+    roster = study.roster
+    counts = np.array([empty[rows].sum(axis=0) for rows in roster.site_rows])
+    site, node = np.nonzero(counts)
+    return pd.DataFrame(
+        {
+            "site": np.array(roster.sites, dtype=object)[site],
+            "node": study.cohort.nodes["label"].to_numpy(object)[node],
+            "scans": counts[site, node],
+            "share": counts[site, node] / roster.scans_per_site[site],
+        }
+    )

@@ -1,0 +1,287 @@
+"""Site effects on each edge and on their covariance, and the edges' associations with age."""
+
+from collections.abc import Iterator
+from functools import partial
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy import special
+from sklearn.utils.extmath import randomized_svd
+
+from connharm.errors import quoted
+from connharm.evaluation.ranking import brown_forsythe, kruskal, partial_spearman
+from connharm.evaluation.splits import Roster, first_places, turns
+from connharm.evaluation.study import MORE_PEOPLE, Rows, Study, inside, labelled, note, skipped
+from connharm.results.terms import UNHARMONIZED
+from connharm.stats import (
+    SIGNIFICANCE,
+    basis,
+    correlations,
+    false_discovery_rates,
+    indicators,
+    ratio,
+    residuals,
+    squares,
+    standardised,
+)
+from connharm.thresholding import TIE_DIGITS
+
+TESTS = {"kruskal": ("h", kruskal), "brown_forsythe": ("f", brown_forsythe)}
+
+
+def check_edges(study: Study, method: str, people: Roster) -> Rows:
+    people = people[people.comparable()]
+    if not len(people):
+        text = "They need two sites with three people each."
+        return skipped("site effects on edges and covariance", text, MORE_PEOPLE)
+    columns = study.sampled_edges(study.shared.mask_)
+    left = residuals(study.version(method).weights(people.row, columns), basis(people.covariates))
+    # People alike in weight and covariates, as many with a zero are, must tie despite rounding.
+    rounded = standardised(left).round(TIE_DIGITS)
+    edges, counts = pd.DataFrame(study.edge_labels(columns)), []
+    for name, (letter, test) in TESTS.items():
+        statistic, p = test(rounded, people.site)
+        q = false_discovery_rates(p)
+        edges = edges.assign(**{f"{name}_{letter}": statistic, f"{name}_p": p, f"{name}_q": q})
+        counts.append(
+            {
+                "test": name,
+                "people": len(people),
+                "edges": np.isfinite(p).sum(),
+                "significant_p": (p < SIGNIFICANCE).sum(),
+                "significant_q": (q < SIGNIFICANCE).sum(),
+            }
+        )
+    return [
+        ("edgeeffects", edges),
+        ("edgetests", pd.DataFrame(counts)),
+        *check_covariance(left, people, study.random("covariance")),
+    ]
+
+
+def site_means(study: Study, method: str, people: Roster) -> Rows:
+    mask, members = study.shared.mask_, indicators(people.site)
+    blocks = study.version(method).blocks(partial(_sums, mask), people.row, members)
+    means = sum(blocks) / members.sum(axis=0)[:, None]
+    edges, results = pd.DataFrame(study.edge_labels(np.flatnonzero(mask))), []
+    most = study.budget.mean_matrices(len(edges))
+    for index, (site, _) in enumerate(people.occupied()[:most]):
+        others = np.delete(means, index, axis=0).sum(axis=0) / max(len(means) - 1, 1)
+        own, rest = (np.log2(np.where(x > 0, x, np.nan)) for x in (means[index], others))
+        rows = edges.assign(site=site, mean=means[index], a=(own + rest) / 2, m=own - rest)
+        results.append(("sitemeans", rows))
+    if len(means) > most:
+        text = f"They are tabled for the {most} largest sites."
+        results += note("mean matrices", "restricted", text, study.budget.remedy)
+    return results
+
+
+def _sums(
+    mask: np.ndarray, raw: np.ndarray, harmonized: np.ndarray, members: np.ndarray
+) -> np.ndarray:
+    return members.T @ inside(mask, harmonized)
+
+
+SHUFFLES = 99
+BATCH = 20
+MOST_COMPONENTS = 10
+FEWEST_TO_PROJECT = 3
+
+
+def check_covariance(values: np.ndarray, people: Roster, random: np.random.Generator) -> Rows:
+    """Compare the sites' covariances of ``values``, (people, edges), of which each has three."""
+    centred = values.copy()
+    for _, rows in people.occupied():
+        centred[rows] -= values[rows].mean(axis=0)
+    if not centred.any():
+        return skipped("covariance", "No edge varies within the sites.")
+    products = centred @ centred.T
+    shuffles = [random.permutation(people.site) for _ in range(SHUFFLES)]
+    distances, *shuffled = frobenius_distances(products, [people.site, *shuffles])
+    names = [site for site, _ in people.occupied()]
+    scale = np.linalg.norm(products) / (len(people) - len(names))
+    pairs = pd.DataFrame(combinations(names, 2), columns=["site_a", "site_b"]).assign(
+        frobenius=distances,
+        relative=distances / scale,
+        relative_floor=np.mean(shuffled, axis=0) / scale,
+        p=(1 + (np.array(shuffled) >= distances).sum(axis=0)) / (1 + SHUFFLES),
+    )
+    smallest = min(len(rows) for _, rows in people.occupied())
+    scores = leading_components(centred, min(MOST_COMPONENTS, smallest // 2))
+    return [("covariance", pairs), ("boxm", pd.DataFrame([box_m(scores, people.site)]))]
+
+
+def frobenius_distances(products: np.ndarray, groupings: list[np.ndarray]) -> Iterator[np.ndarray]:
+    """For each grouping of the rows, the distances between its groups' covariance matrices.
+
+    ``products`` holds the products of every two rows, which spares forming edges × edges matrices.
+    """
+    squared = products**2
+    for start in range(0, len(groupings), BATCH):
+        members = [indicators(groups) for groups in groupings[start : start + BATCH]]
+        sums = (np.hsplit(x @ np.hstack(members), len(members)) for x in (products, squared))
+        yield from map(_distances, members, *sums)
+
+
+def _distances(members: np.ndarray, sums: np.ndarray, sums_of_squares: np.ndarray) -> np.ndarray:
+    """From each row's sums of products with each group, and of their squares, (rows, groups)."""
+    sizes = members.sum(axis=0)
+    # The squared norm of a block of products, once each side is centred on its group's mean.
+    one_side = members.T @ sums**2 / sizes
+    both_sides = (members.T @ sums) ** 2 / np.outer(sizes, sizes)
+    inner = members.T @ sums_of_squares - one_side - one_side.T + both_sides
+    inner /= np.outer(sizes - 1, sizes - 1)
+    first, second = np.triu_indices(len(sizes), 1)
+    own = inner.diagonal()
+    return np.sqrt(np.maximum(own[first] + own[second] - 2 * inner[first, second], 0))
+
+
+def leading_components(centred: np.ndarray, most: int) -> np.ndarray:
+    """The rows' scores on the leading principal components that have any variance."""
+    axes, sizes, _ = randomized_svd(centred, min(most, *centred.shape), random_state=0)
+    return (axes * sizes)[:, sizes > 1e-8 * sizes[0]]
+
+
+def box_m(values: np.ndarray, groups: np.ndarray) -> dict[str, float]:
+    """Box's test that the groups share one covariance, with his chi-squared approximation."""
+    width, parts = values.shape[1], [values[groups == group] for group in np.unique(groups)]
+    freedom = np.array([len(part) - 1 for part in parts])
+    own = np.array([np.atleast_2d(np.cov(part.T)) for part in parts])
+    pooled = np.average(own, axis=0, weights=freedom)
+    m = freedom @ (np.linalg.slogdet(pooled)[1] - np.linalg.slogdet(own)[1])
+    correction = ((1 / freedom).sum() - 1 / freedom.sum()) * (2 * width**2 + 3 * width - 1)
+    chi2 = m * (1 - correction / (6 * (width + 1) * (len(parts) - 1)))
+    df = width * (width + 1) * (len(parts) - 1) // 2
+    sizes = {"people": len(values), "sites": len(parts), "components": width}
+    return {**sizes, "m": m, "chi2": chi2, "df": df, "p": special.chdtrc(df, chi2)}
+
+
+def project_scans(study: Study, method: str) -> Rows:
+    roster = study.roster
+    if len(roster) < FEWEST_TO_PROJECT:
+        return skipped("projection", "It needs three scans.", MORE_PEOPLE)
+    shown = roster[first_places(turns(roster.site, study.random("shown")), study.budget.people)]
+    weights = study.version(method).weights(shown.row, study.sampled_edges(study.shared.mask_))
+    values = standardised(np.sqrt(weights))
+    found = leading_components(values, 2)
+    scores = np.pad(found, [(0, 0), (0, 2 - found.shape[1])])
+    shares = ratio(squares(scores), squares(values).sum())
+    rows = pd.DataFrame(scores, columns=["pc1", "pc2"]).assign(
+        scan_id=shown.scan, site=shown.site_names, pc1_share=shares[0], pc2_share=shares[1]
+    )
+    results = [("projection", rows)]
+    if len(shown) < len(roster):
+        text = f"It shows {len(shown)} of the {len(roster)} scans, drawn evenly from the sites."
+        results += note("projection", "sampled", text, study.budget.remedy)
+    return results
+
+
+CHECK = "age associations"
+FEWEST_PEOPLE = 10
+CURVE_POINTS = 60
+
+
+class Associations(NamedTuple):
+    """Each edge's correlation with age and its p-value, among so many people."""
+
+    rho: np.ndarray
+    p: np.ndarray
+    people: int
+
+    @property
+    def direction(self) -> np.ndarray:
+        """1 or -1 where the correlation is significant, else 0."""
+        return np.where(self.p < SIGNIFICANCE, np.sign(self.rho), 0)
+
+
+def check_age(study: Study, people: Roster) -> Rows:
+    everywhere = [site for site, _ in people.occupied()]
+    people = people[~np.isnan(people.age)]
+    sites = {
+        site: rows
+        for site, rows in people.occupied()
+        if len(rows) >= FEWEST_PEOPLE and np.ptp(people.age[rows]) > 0
+    }
+    needs = f"{FEWEST_PEOPLE} people whose ages are known and differ"
+    if not sites:
+        return skipped(CHECK, f"They need a site with {needs}.", "Give a column 'age'.")
+    results = []
+    if lacking := [site for site in everywhere if site not in sites]:
+        text = f"These sites lack {needs}, and are left out: {quoted(lacking)}."
+        results += note(CHECK, "restricted", text, MORE_PEOPLE)
+    columns = study.sampled_edges(study.shared.mask_)
+    edges, pooled = pd.DataFrame(study.edge_labels(columns)), np.concatenate([*sites.values()])
+    for method in study.methods:
+        weights = study.version(method).weights(people.row, columns)
+        within = {site: _associations(weights[rows], people[rows]) for site, rows in sites.items()}
+        if method == UNHARMONIZED:
+            before = within
+        for site, found in within.items():
+            tables = compare(found, before[site], edges)
+            results += labelled(tables, method=method, scope="within", site=site)
+        if len(sites) > 1:
+            found = _associations(weights[pooled], people[pooled])
+            tables = [*compare(found, _combined(before), edges), _distances_age(within, before)]
+            results += labelled(tables, method=method, scope="across")
+    return results
+
+
+def _associations(weights: np.ndarray, people: Roster) -> Associations:
+    return Associations(*partial_spearman(weights, people.age, indicators(people.sex)), len(people))
+
+
+def _combined(within: dict[str, Associations]) -> Associations:
+    """The sites' correlations, averaged on Fisher's scale: no site effect can reach these."""
+    z = np.arctanh(np.clip([found.rho for found in within.values()], -0.999, 0.999))
+    people = np.array([found.people for found in within.values()])
+    # Each site spends three degrees of freedom on the correlation, and one on sex.
+    precision = (people - 4)[:, None] * ~np.isnan(z)
+    mean = ratio((precision * np.nan_to_num(z)).sum(axis=0), precision.sum(axis=0))
+    p = 2 * special.ndtr(-np.abs(mean) * np.sqrt(precision.sum(axis=0)))
+    return Associations(np.tanh(mean), p, people.sum())
+
+
+def compare(found: Associations, reference: Associations, edges: pd.DataFrame) -> Rows:
+    expected, kept = reference.direction, found.direction == reference.direction
+    groups = {"tpr_positive": expected > 0, "tpr_negative": expected < 0, "tpr": expected != 0}
+    both = ~np.isnan(found.rho + reference.rho)
+    pair = found.rho[both, None], reference.rho[both, None]
+    row = {
+        "people": found.people,
+        "positive": (expected > 0).sum(),
+        "negative": (expected < 0).sum(),
+        **{name: float(ratio(kept[own].sum(), own.sum())) for name, own in groups.items()},
+        "significant": np.count_nonzero(found.direction),
+        "agreement": correlations(*pair)[0] if both.any() else np.nan,
+    }
+    return [
+        ("ageedges", edges.assign(rho=found.rho, p=found.p, change=found.rho - reference.rho)),
+        ("age", pd.DataFrame([row])),
+        ("agecat", concordance_at_the_top(found.rho, reference.rho)),
+    ]
+
+
+def concordance_at_the_top(rho: np.ndarray, reference: np.ndarray) -> pd.DataFrame:
+    """The overlap of the K strongest correlations, over the edges that have a reference."""
+    known = ~np.isnan(reference)
+    count = int(known.sum())
+    places = [np.argsort(np.argsort(-np.abs(r[known]), kind="stable")) for r in (rho, reference)]
+    shared = np.bincount(np.maximum(*places), minlength=count).cumsum()
+    spread = [space(1, max(count, 1), CURVE_POINTS // 2) for space in (np.geomspace, np.linspace)]
+    top = np.unique(np.round(spread).astype(int))[:count]
+    return pd.DataFrame({"top": top, "concordance": shared[top - 1] / top, "chance": top / count})
+
+
+def _distances_age(
+    within: dict[str, Associations], before: dict[str, Associations]
+) -> tuple[str, pd.DataFrame]:
+    pairs = list(combinations(within, 2))
+    # Each edge stands twice in a symmetric matrix.
+    now, then = (
+        np.sqrt([2 * np.nansum((found[a].rho - found[b].rho) ** 2) for a, b in pairs])
+        for found in (within, before)
+    )
+    rows = pd.DataFrame(pairs, columns=["site_a", "site_b"])
+    return "agedistance", rows.assign(frobenius=now, change=now - then)

@@ -1,0 +1,239 @@
+"""The scans' graph measures, and the site effects on them."""
+
+from collections.abc import Sequence
+from functools import partial
+from math import comb
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.stats import mannwhitneyu
+
+from connharm.errors import DataError
+from connharm.evaluation.splits import (
+    FEWEST_PAIRS,
+    NO_MATCHES,
+    Match,
+    Roster,
+    first_places,
+    matches,
+)
+from connharm.evaluation.study import MORE_PEOPLE, Rows, Study, Version, labelled, note, skipped
+from connharm.graph import DESCRIPTIONS, NODAL_MEASURES, RELATIVE, counted_once
+from connharm.graph.measures import BLOCK_CELLS, GraphMeasures, graph_measures
+from connharm.results.terms import EVERYONE, MATCHED
+from connharm.stats import adjusted_d, anova, complete_parts, false_discovery_rates
+
+CHECK = "graph measures"
+
+
+def measure_scans(
+    version: Version,
+    rows: np.ndarray,
+    names: Sequence[str],
+    seed: int,
+    label: str | None = None,
+) -> GraphMeasures:
+    """Harmonize and measure the scans at ``rows``, a block at a time."""
+    cohort = version.cohort
+    options = {"hemispheres": list(cohort.nodes["hemisphere"]), "seed": seed, "measures": names}
+    in_mm = any(name.endswith("_mm") for name in names)
+    lengths = [cohort.lengths[rows]] if in_mm and cohort.lengths is not None else []
+    measure = partial(_measure_block, options)
+    parts = list(version.blocks(measure, rows, *lengths, block_values=2 * BLOCK_CELLS, label=label))
+    return GraphMeasures(
+        pd.concat([part.per_scan for part in parts]).set_axis(rows),
+        {name: np.concatenate([p.per_node[name] for p in parts]) for name in parts[0].per_node},
+    )
+
+
+def _measure_block(
+    options: dict[str, Any], raw: np.ndarray, harmonized: np.ndarray, *lengths: np.ndarray
+) -> GraphMeasures:
+    return graph_measures(harmonized, lengths=next(iter(lengths), None), **options)
+
+
+def tabulate_graphs(study: Study, all_scans: bool) -> Rows:
+    """The tables ``graphscans`` and ``graphnodes``, of as many scans as are affordable."""
+    nodes, budget, count = len(study.cohort.nodes), study.budget, len(study.roster)
+    sizes = {
+        "The global measures": count if all_scans else budget.graph_scans(nodes),
+        "Local efficiency": budget.local_efficiency_scans(nodes),
+        "The nodal measures": budget.nodal_scans(nodes),
+    }
+    _, place = study.tested_first()
+    measured, detailed, tabled = (first_places(place, size) for size in sizes.values())
+    results = _notes(study, sizes)
+    names = [n for n in DESCRIPTIONS if study.cohort.lengths is not None or not n.endswith("_mm")]
+    for method in study.methods:
+        work = partial(_tables, study, method, measured, detailed, tabled)
+        try:
+            results += work(names)
+        except DataError:
+            names = [name for name in names if not name.endswith("_mm")]
+            results += work(names)
+            text = "Some present edges have no positive length."
+            results += skipped("measures in millimetres", text, "Check the length matrices.")
+    return results
+
+
+def _tables(
+    study: Study,
+    method: str,
+    measured: np.ndarray,
+    detailed: np.ndarray,
+    tabled: np.ndarray,
+    names: list[str],
+) -> Rows:
+    roster, label = study.roster, f"Measuring graphs ({method})"
+    measure = partial(measure_scans, study.version(method), seed=study.seed, label=label)
+    whole = measure(roster.row[detailed], names)
+    per_scan = whole.per_scan
+    if (rest := roster.row[measured & ~detailed]).size:
+        cheap = [n for n in names if n not in NODAL_MEASURES and "local_efficiency" not in n]
+        per_scan = pd.concat([per_scan, measure(rest, cheap).per_scan]).sort_index()
+    per_node = {name: values[tabled[detailed]].ravel() for name, values in whole.per_node.items()}
+    labels = study.cohort.nodes["label"].astype(str).array
+    nodes = _names(roster[tabled]).iloc[np.arange(tabled.sum()).repeat(len(labels))]
+    nodes = nodes.assign(node=labels[np.tile(np.arange(len(labels)), tabled.sum())], **per_node)
+    scans = _names(roster[measured]).join(per_scan)
+    return labelled([("graphscans", scans), ("graphnodes", nodes)], method=method)
+
+
+def _names(roster: Roster) -> pd.DataFrame:
+    return pd.DataFrame({"scan_id": roster.scan, "site": roster.site_names}, roster.row)
+
+
+def _notes(study: Study, sizes: dict[str, int]) -> Rows:
+    results, count = [], len(study.roster)
+    remedy = "Call connharm.graph_measures on the harmonized matrices."
+    for what, size in sizes.items():
+        if size < count:
+            text = f"{what}: {size} of the {count} scans, drawn evenly from the sites."
+            results += note(CHECK, "sampled", text, remedy)
+    if not {"L", "R"} <= set(study.cohort.nodes["hemisphere"].dropna()):
+        text = "The node labels do not tell the hemispheres."
+        remedy = "Give a table with the columns label and hemisphere (L or R) with --nodes."
+        results += skipped("intra- and inter-hemispheric strength", text, remedy)
+    if study.cohort.lengths is None:
+        text = "There are no length matrices, so an edge's length is its inverse weight."
+        remedy = "Provide mean streamline lengths beside the connectomes."
+        results += skipped("measures in millimetres", text, remedy)
+    return results
+
+
+MOST_MATCHED_SITES = 10
+
+
+def check_graphs(
+    study: Study, scans: pd.DataFrame, nodes: pd.DataFrame, cohorts: dict[str, Roster]
+) -> Rows:
+    """Test the measures in ``graphscans`` and ``graphnodes``, for each cohort's people."""
+    people = cohorts[EVERYONE]
+    measured = pd.Index(people.scan).isin(scans["scan_id"])
+    pairs = matches(people[measured & (people.site < MOST_MATCHED_SITES)])
+    results = _matched_pairs(study, pairs)
+    cohorts = {**cohorts, EVERYONE: study.roster[study.tested_first()[0]]}
+    for method in study.methods:
+        per_scan = _measures(scans, method)
+        unscaled = per_scan[counted_once(per_scan.columns)]
+        found = [("matchedeffects", _matched_effects(unscaled, pair)) for pair in pairs]
+        per_node = _measures(nodes, method)
+        for cohort, roster in cohorts.items():
+            effects = _global_effects(per_scan, roster) + _nodal_effects(study, per_node, roster)
+            found += labelled(effects, cohort=cohort)
+        results += labelled(found, method=method)
+    return results
+
+
+def site_effects(values: np.ndarray, roster: Roster) -> pd.DataFrame:
+    """A row per column of ``values`` that is known at two sites, indexed by its position."""
+    parts = [pd.DataFrame()]
+    for known, columns in complete_parts(values):
+        rows = np.flatnonzero(known)[roster[known].comparable()]
+        if len(rows):
+            parts.append(_effects(values[rows][:, columns], roster[rows]).set_axis(columns))
+    return pd.concat(parts).sort_index()
+
+
+def _effects(values: np.ndarray, roster: Roster) -> pd.DataFrame:
+    test = anova(values, roster.site, roster.covariates)
+    effects = pd.DataFrame(
+        {"people": len(roster), "f": test.cohens_f, "statistic": test.statistic, "p": test.p}
+    )
+    if len(roster.occupied()) == 2:
+        effects["d"] = adjusted_d(values, roster.site == roster.site.min(), roster.covariates)
+    return effects
+
+
+def _measures(table: pd.DataFrame, method: str) -> pd.DataFrame:
+    return table[table["method"] == method].set_index("scan_id").select_dtypes(float)
+
+
+def _with_rates(effects: pd.DataFrame) -> pd.DataFrame:
+    return effects.assign(q=false_discovery_rates(effects["p"].to_numpy()))
+
+
+def _global_effects(measures: pd.DataFrame, roster: Roster) -> Rows:
+    effects = site_effects(measures.reindex(roster.scan).to_numpy(), roster)
+    if effects.empty:
+        text = "They need two sites with three people each."
+        return skipped("site effects on graph measures", text, MORE_PEOPLE)
+    effects = effects.assign(measure=measures.columns[effects.index])
+    # The relative measures are a family of their own, so that none counts twice.
+    families = effects.groupby(effects["measure"].isin(RELATIVE.values()))
+    return [("grapheffects", _with_rates(family)) for _, family in families]
+
+
+def _nodal_effects(study: Study, measures: pd.DataFrame, roster: Roster) -> Rows:
+    labels, results = study.cohort.nodes["label"].to_numpy(object), []
+    position = measures.index[:: len(labels)].get_indexer(roster.scan)
+    position, roster = position[position >= 0], roster[position >= 0]
+    for name in NODAL_MEASURES:
+        effects = site_effects(measures[name].to_numpy().reshape(-1, len(labels))[position], roster)
+        if len(effects):
+            results.append(
+                (
+                    "nodeeffects",
+                    _with_rates(effects).assign(measure=name, node=labels[effects.index]),
+                )
+            )
+    return results
+
+
+def _matched_pairs(study: Study, pairs: list[Match]) -> Rows:
+    if not pairs:
+        return skipped(f"{MATCHED} sites", *NO_MATCHES)
+    results = []
+    for a, b in pairs:
+        rows = {"site_a": a.site_names, "site_b": b.site_names, "scan_a": a.scan, "scan_b": b.scan}
+        results.append(
+            ("matchedpairs", pd.DataFrame(rows).assign(sex=a.sex_column, age_a=a.age, age_b=b.age))
+        )
+    if len(pairs) < (possible := comb(len(study.roster.sites), 2)):
+        text = (
+            f"{len(pairs)} of the {possible} pairs of sites are compared: those among the "
+            f"{MOST_MATCHED_SITES} largest sites that have {FEWEST_PAIRS} matches."
+        )
+        results += note(f"{MATCHED} sites", "restricted", text)
+    return results
+
+
+def _matched_effects(measures: pd.DataFrame, pair: Match) -> pd.DataFrame:
+    a, b = (measures.loc[side.scan].to_numpy() for side in pair)
+    parts = []
+    for rows, columns in complete_parts(a + b):
+        if rows.sum() > 1:
+            effects = compare(a[rows][:, columns], b[rows][:, columns])
+            parts.append(effects.assign(measure=measures.columns[columns]).set_axis(columns))
+    site_a, site_b = (side.site_names[0] for side in pair)
+    return pd.concat(parts).sort_index().assign(site_a=site_a, site_b=site_b)
+
+
+def compare(a: np.ndarray, b: np.ndarray) -> pd.DataFrame:
+    """Cohen's d and the Mann-Whitney test of each column, between two samples of equal size."""
+    both = np.concatenate([a, b])
+    d = adjusted_d(both, np.arange(len(both)) < len(a), np.empty((len(both), 0)))
+    u, p = mannwhitneyu(a, b, method="asymptotic")
+    # Ranks would make data of the rounding errors in a constant measure.
+    return pd.DataFrame({"pairs": len(a), "d": d, "u": u, "p": np.where(np.isnan(d), np.nan, p)})

@@ -1,0 +1,169 @@
+"""Choosing, matching and halving people, so that each counts once."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass, fields, replace
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import linear_sum_assignment
+
+from connharm.checks.sites import FEWEST_PEOPLE
+from connharm.cohort import SCAN, SESSION
+from connharm.design import Design, people_of
+from connharm.design.columns import levels_of
+from connharm.design.demographics import ages_of, sexes_of
+
+
+@dataclass(frozen=True, kw_only=True)
+class Roster(Design):
+    """A design, whose sites are ordered from the largest, with what else the checks need.
+
+    Attributes
+    ----------
+    row, scan
+        Each scan's position in the cohort, and its name.
+    session
+        A code that a person's scans share only if they are from one session.
+    eligible
+        Whether the scan meets ``fit_on``. Site effects are judged on these alone, since sites
+        may truly differ in their other people. Only they have ``covariates``.
+    age, sex
+        In years, and as text. NaN and the empty text where unknown.
+    """
+
+    row: np.ndarray
+    scan: np.ndarray
+    session: np.ndarray
+    eligible: np.ndarray
+    age: np.ndarray
+    sex: np.ndarray
+
+    @classmethod
+    def of(
+        cls,
+        scans: pd.DataFrame,
+        site_column: str,
+        eligible: np.ndarray,
+        covariates: np.ndarray,
+        preserved: Collection[str] = (),
+    ) -> Roster:
+        """``preserved`` settles which columns are age and sex, where several could be."""
+        site, names = levels_of(scans, site_column)
+        person = people_of(scans)
+        sizes = Design(tuple(names), site, person, covariates).people_per_site
+        by_size = np.argsort(-sizes, kind="stable")
+        session = pd.factorize(scans[SESSION])[0] if SESSION in scans else np.full(len(scans), -1)
+        return cls(
+            tuple(names[code] for code in by_size),
+            np.argsort(by_size)[site],
+            person,
+            covariates,
+            row=np.arange(len(scans)),
+            scan=scans[SCAN].to_numpy(object),
+            session=np.where(session < 0, -1 - np.arange(len(scans)), session),
+            eligible=eligible,
+            age=ages_of(scans, preserved),
+            sex=sexes_of(scans, preserved).astype(object),
+        )
+
+    def __getitem__(self, rows: Any) -> Roster:
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        arrays: dict[str, Any] = {k: v[rows] for k, v in values.items() if type(v) is np.ndarray}
+        return replace(self, **arrays)
+
+    @property
+    def site_names(self) -> np.ndarray:
+        """The name of each scan's site."""
+        return np.array(self.sites, dtype=object)[self.site]
+
+    @property
+    def sex_column(self) -> pd.api.extensions.ExtensionArray:
+        """Sex as tables hold it, missing where unknown."""
+        return pd.Series(self.sex, dtype=str).mask(self.sex == "").array
+
+    @property
+    def travels(self) -> np.ndarray:
+        """Mark the scans of people who were scanned at several sites."""
+        return np.bincount(self.person, self.person_share).round()[self.person] > 1
+
+    @property
+    def first_visits(self) -> np.ndarray:
+        """Mark each person's first scan at each of their sites."""
+        return ~pd.Index(self.visitor).duplicated()
+
+    def occupied(self) -> list[tuple[str, np.ndarray]]:
+        """The name and the scans' positions of each site that has any."""
+        return [pair for pair in zip(self.sites, self.site_rows, strict=True) if len(pair[1])]
+
+    def comparable(self, fewest: int = FEWEST_PEOPLE) -> np.ndarray:
+        """Mark the scans of sites with this many people, or none unless two sites have them."""
+        enough = self.people_per_site >= fewest if len(self) else np.zeros(1, dtype=bool)
+        return enough[self.site] & (enough.sum() >= 2)
+
+    def one_scan_each(self, among: np.ndarray) -> np.ndarray:
+        """Mark one of these scans per person: a traveller's is from the site with the fewest."""
+        chosen = np.zeros(len(self), dtype=bool)
+        rows = np.flatnonzero(among)
+        rows = rows[self[rows].first_visits]
+        travels = self[rows].travels
+        chosen[rows[~travels]] = True
+        sizes = np.bincount(self.site[chosen], minlength=len(self.sites))
+        for _, visits in pd.Series(rows[travels]).groupby(self.person[rows[travels]]):
+            row = visits.iloc[sizes[self.site[visits]].argmin()]
+            chosen[row] = True
+            sizes[self.site[row]] += 1
+        return chosen
+
+
+def turns(strata: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Each item's place when the strata take turns to draw one at random.
+
+    The first n places are a sample as evenly spread over the strata as their sizes allow.
+    """
+    shuffled = random.permutation(len(strata))
+    turn = pd.Series(shuffled).groupby(strata[shuffled]).cumcount().to_numpy()
+    return np.argsort(shuffled[np.argsort(turn, kind="stable")])
+
+
+def first_places(place: np.ndarray, most: int) -> np.ndarray:
+    """Mark the ``most`` lowest places, and all that tie with the last: a person's other scans."""
+    return place <= np.sort(place)[min(most, len(place)) - 1]
+
+
+Match = tuple[Roster, Roster]
+
+LARGEST_AGE_GAP = 1 + 1e-9
+FEWEST_PAIRS = 8
+NO_MATCHES = (
+    f"No two sites have {FEWEST_PAIRS} pairs of people of one sex, within a year of age.",
+    "Give the columns age, in years, and sex.",
+)
+
+
+def matches(people: Roster) -> list[Match]:
+    """For each pair of sites with enough matches, their matched people in corresponding order.
+
+    ``people`` has one scan per person. Where nobody's sex is known, age alone is matched.
+    """
+    usable = ~np.isnan(people.age) & ((people.sex != "") | (people.sex == "").all())
+    people = people[usable]
+    sites = [people[rows] for _, rows in people.occupied()]
+    found = (_match(a, b) for a, b in combinations(sites, 2))
+    return [pair for pair in found if len(pair[0]) >= FEWEST_PAIRS]
+
+
+def _match(a: Roster, b: Roster) -> Match:
+    in_a, in_b = [], []
+    for sex in np.unique(a.sex):
+        rows, columns = np.flatnonzero(a.sex == sex), np.flatnonzero(b.sex == sex)
+        gaps = np.abs(a.age[rows, None] - b.age[columns])
+        allowed = gaps <= LARGEST_AGE_GAP
+        # One more pair outweighs any sum of gaps, so the matching is first of all maximal.
+        first, second = linear_sum_assignment(np.where(allowed, gaps, 2 * len(rows) + 1))
+        in_a.append(rows[first[allowed[first, second]]])
+        in_b.append(columns[second[allowed[first, second]]])
+    return a[np.concatenate(in_a)], b[np.concatenate(in_b)]

@@ -1,0 +1,126 @@
+"""Reading a connectome of any format into one checked, symmetric form."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from connharm.cohort import symmetrized, to_matrices
+from connharm.errors import DataError
+from connharm.formats.access import check_shape, opening
+from connharm.formats.binary import npz_contents, read_gifti, read_hdf5, read_npy, read_npz
+from connharm.formats.connectome import (
+    Connectome,
+    Content,
+    EmptyConnectomeError,
+    MatrixSource,
+    distinct_labels,
+)
+from connharm.formats.graphml import graphml_contents, read_graphml
+from connharm.formats.mat import mat_contents, read_mat
+from connharm.formats.text import (
+    edge_list_contents,
+    read_connectogram,
+    read_dense,
+    read_directed_means,
+    read_edge_list,
+    read_matrix_or_edges,
+)
+
+
+def _refuse_pickle(source: MatrixSource) -> Connectome:
+    raise DataError(
+        f"{source.path} is a pickle. Opening one can run any code, so connharm never does. "
+        "Export the connectome as MAT, GraphML, TSV or NumPy."
+    )
+
+
+# Where a producer writes one matrix in several formats, the earliest here is read.
+READERS: dict[str, Callable[[MatrixSource], Connectome]] = {
+    "mat": read_mat,
+    "hdf5": read_hdf5,
+    "npy": read_npy,
+    "npz": read_npz,
+    "gifti": read_gifti,
+    "graphml": read_graphml,
+    "dense": read_dense,
+    "directed-means": read_directed_means,
+    "text": read_matrix_or_edges,
+    "edges": read_edge_list,
+    "edge-table": read_edge_list,
+    "connectogram": read_connectogram,
+    "pickle": _refuse_pickle,
+}
+
+# The formats whose files can hold several matrices.
+CONTAINERS: dict[str, Callable[[Path], list[Content]]] = {
+    "mat": mat_contents,
+    "npz": npz_contents,
+    "graphml": graphml_contents,
+    "edge-table": edge_list_contents,
+}
+
+
+def list_contents(path: Path, format: str) -> list[Content]:
+    """The matrices in a file of one of the `CONTAINERS` formats."""
+    with opening(path) as size:
+        _require_content(path, size)
+        return CONTAINERS[format](path)
+
+
+def read_connectome(source: MatrixSource) -> Connectome:
+    """Read one matrix, and make it symmetric with a zero diagonal.
+
+    A triangular matrix is mirrored, and an asymmetric one is averaged with its transpose.
+
+    Raises
+    ------
+    EmptyConnectomeError
+        The matrix is absent from the file, empty or all zero.
+    DataError, LimitError, MissingInputError
+        The file is damaged or has a NaN, infinite or negative weight; is too large; is not there.
+    """
+    with opening(source.path) as size:
+        _require_content(source.path, size)
+        stored = READERS[source.format](source)
+        _check_layout(source.path, stored)
+    matrix = np.array(stored.matrix, dtype=float, order="C")
+    np.fill_diagonal(matrix, 0)
+    _check_weights(source, matrix, stored.labels)
+    if not np.array_equal(matrix, matrix.T):
+        matrix = to_matrices(symmetrized(matrix))
+    return Connectome(matrix, stored.labels and distinct_labels(stored.labels), stored.sized)
+
+
+def _require_content(path: Path, size: int) -> None:
+    if not size:
+        raise EmptyConnectomeError(f"{path} is empty. Make it again.")
+
+
+def _check_layout(path: Path, stored: Connectome) -> None:
+    check_shape(path, stored.matrix.shape)
+    if stored.matrix.dtype.kind not in "biuf":
+        raise DataError(f"{path} holds no real numbers. Save the connectome as a numeric matrix.")
+    if stored.labels is not None and len(stored.labels) != len(stored.matrix):
+        raise DataError(
+            f"{path} has {len(stored.labels)} labels for {len(stored.matrix)} nodes, so the "
+            "regions cannot be told. Make it again."
+        )
+
+
+def _check_weights(
+    source: MatrixSource, matrix: np.ndarray, labels: tuple[str, ...] | None
+) -> None:
+    where = f"{source.path} ({source.key!r})" if source.key else str(source.path)
+    lowest, highest = matrix.min(initial=0), matrix.max(initial=0)
+    if not (lowest >= 0 and highest < np.inf):
+        cells = np.argwhere(~np.isfinite(matrix) | (matrix < 0))
+        row, column = cells[0]
+        names = f" ({labels[row]!r} to {labels[column]!r})" if labels else ""
+        others = f", and {len(cells) - 1} more such cells" if len(cells) > 1 else ""
+        raise DataError(
+            f"{where} has {matrix[row, column]:g} in row {row + 1}, column {column + 1}{names}"
+            f"{others}. Weights must be finite and not negative: write 0 for an absent edge."
+        )
+    if highest == 0:
+        raise EmptyConnectomeError(f"{where} is all zero. Check this scan's tractography.")

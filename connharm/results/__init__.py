@@ -1,0 +1,1 @@
+"""What a run finds: its tables, their dictionaries, the findings and the verdict."""

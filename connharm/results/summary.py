@@ -1,0 +1,92 @@
+"""Each method's headline figures, beside the unharmonized ones and the noise floor."""
+
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+import pandas as pd
+
+from connharm.results.dictionary.evaluation import DICTIONARIES, FIGURES
+from connharm.results.terms import EVERYONE, IN_FIT, SAVED_MODEL, UNHARMONIZED
+from connharm.stats import ratio
+
+Frames = Mapping[str, pd.DataFrame]
+
+
+def summarise(tables: Frames, refit: bool) -> pd.DataFrame:
+    parts = [part.assign(sample=IN_FIT if refit else SAVED_MODEL) for part in _in_sample(tables)]
+    rows = pd.concat([tables.get("heldout"), *parts], ignore_index=True)
+    rows = rows.drop_duplicates(["method", "figure"]).dropna(subset="value")
+    rows = rows.reindex(columns=["method", "figure", "sample", "value", "floor"])
+    before = rows[rows["method"] == UNHARMONIZED].set_index("figure")
+    margins, summary = noise_margins(tables), []
+    for method in tables["models"]["method"]:
+        own = rows[rows["method"] == method].set_index("figure")
+        for name in own.index.intersection(before.index, sort=False):
+            figure, old, new = FIGURES[name], before.loc[name], own.loc[name]
+            # Not the method's own floor, which would give it credit for being noisy.
+            effect, left = (row["value"] - old["floor"] for row in (old, new))
+            is_clear = effect > margins.get(name, np.inf)
+            summary.append(
+                {
+                    "method": method,
+                    "figure": name,
+                    "title": figure.title,
+                    "role": figure.role,
+                    "beside": next((other for other in figure.beside if other in own.index), None),
+                    "sample": new["sample"],
+                    "before": old["value"],
+                    "after": new["value"],
+                    "floor": new["floor"],
+                    "share_left": np.maximum(left, 0) / effect if is_clear else np.nan,
+                }
+            )
+    return pd.DataFrame(summary, columns=list(DICTIONARIES["summary"][1]))
+
+
+def noise_margins(tables: Frames) -> dict[str, float]:
+    """The least difference in each held-out removal figure that is more than chance.
+
+    Each is about three standard errors where sites do not differ, and never trivially small.
+    """
+    if "heldoutsites" not in tables:
+        return {}
+    sites = tables["sites"]
+    people = tables["heldout"]["people"].mean()
+    scored = sites["fitted_people"][sites["site"].isin(tables["heldoutsites"]["site"])].to_numpy()
+    held = np.minimum(scored / 2, np.maximum(people / len(scored), people * scored / scored.sum()))
+    count, total = len(held), held.sum()
+    variances = (1 / held + 1 / (total - held)) / 12
+    auc = max(0.05, 3 * np.sqrt(variances.mean() / (count - 1)))
+    return {
+        "site_auc": auc,
+        "held_auc": auc,
+        "edge_eta2": max(0.005, np.sqrt(2 * (count - 1)) / total),
+        "graph_f": max(0.05, 2 / np.sqrt(total)),
+    }
+
+
+def _in_sample(tables: Frames) -> Iterator[pd.DataFrame]:
+    if "edgetests" in tables:
+        tests = tables["edgetests"]
+        tests = tests[(tests["cohort"] == EVERYONE) & (tests["test"] == "kruskal")]
+        yield _pooled("edges_differing", tests, tests["significant_q"], tests["edges"])
+    if "age" in tables:
+        age = tables["age"]
+        age = age[(age["cohort"] == EVERYONE) & (age["scope"] == "within")]
+        found = age["positive"] + age["negative"]
+        yield _pooled("age_tpr", age, age["tpr"] * found, found)
+    if "retest" in tables:
+        rows = tables["retest"]
+        yield _pooled("retest_id", rows, rows["identified"] * rows["people"], rows["people"])
+    if "travellers" in tables:
+        rows = tables["travellers"]
+        weighted = rows["difference"] * rows["people"]
+        yield _pooled("traveller_difference", rows, weighted, rows["people"])
+    sites = tables["siteweights"]
+    for figure, lost in (("weight_kept", "zeroed_weight_share"), ("edges_kept", "zeroed_share")):
+        yield _pooled(figure, sites, (1 - sites[lost]) * sites["scans"], sites["scans"])
+
+
+def _pooled(figure: str, rows: pd.DataFrame, part: pd.Series, whole: pd.Series) -> pd.DataFrame:
+    part, whole = (values.groupby(rows["method"], sort=False).sum() for values in (part, whole))
+    return pd.DataFrame({"value": ratio(part, whole), "figure": figure}).reset_index()

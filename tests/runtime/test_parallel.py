@@ -1,0 +1,61 @@
+"""Workers, and arrays on disk."""
+
+import gc
+import os
+import pickle
+
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_info
+
+from connharm.errors import WorkerError
+from connharm.runtime import parallel
+from connharm.runtime.blocks import spans
+from connharm.runtime.diskarray import DiskArray
+from connharm.workflows.workspace import granted_memory_mb, workers_within
+
+
+def threads_inside(_):
+    return parallel.resources().nprocs, max(pool["num_threads"] for pool in threadpool_info())
+
+
+@pytest.mark.parametrize("python_bound", [False, True])
+def test_results_come_in_order_and_pools_do_not_multiply(python_bound):
+    with parallel.using(nprocs=2):
+        assert [*parallel.map_tasks(abs, range(0, -30, -1), python_bound=python_bound)] == [
+            *range(30)
+        ]
+        assert {*parallel.map_tasks(threads_inside, range(4), python_bound=python_bound)} == {
+            (1, 1)
+        }
+
+
+def test_a_killed_worker_is_explained():
+    with parallel.using(nprocs=2), pytest.raises(WorkerError, match="--mem-mb"):
+        list(parallel.map_tasks(os._exit, [1, 1], python_bound=True))
+
+
+def test_the_defaults_are_what_the_job_was_given(monkeypatch):
+    monkeypatch.setenv("SLURM_CPUS_PER_TASK", "1")
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", "3000")
+    assert parallel._granted_cores.__wrapped__() == 1
+    assert granted_memory_mb() == 3000
+    assert workers_within(3000, 64) == 4
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (7, 10**7), (10**5, 3), (0, 5)])
+def test_spans_cover_everything_once(shape):
+    assert [i for span in spans(*shape) for i in range(shape[0])[span]] == [*range(shape[0])]
+
+
+def test_a_disk_array_selects_as_numpy_does_and_cleans_up(tmp_path):
+    values, rows = np.random.default_rng(0).random((9, 14)), np.array([7, 0, 3])
+    array = DiskArray.create(tmp_path, values.shape)
+    array[:4], array[4:] = values[:4], values[4:]
+    selection = array[rows][:, values[0] > 0.5][1:]
+    del array
+    expected = values[rows][:, values[0] > 0.5][1:]
+    assert np.array_equal(pickle.loads(pickle.dumps(selection)), expected)
+    del selection
+    gc.collect()
+    assert not any(tmp_path.iterdir())
