@@ -14,7 +14,7 @@ from connharm.cohort import PERSON, SCAN, edge_nodes
 from connharm.design.columns import level_text
 from connharm.design.demographics import AGE, KINDS, column_if_clear, kind_of
 from connharm.design.terms import is_diagnosis_like, parse_condition
-from connharm.evaluation.splits import Roster, first_places, turns
+from connharm.evaluation.splits import Sample, first_places, turns
 from connharm.evaluation.study import Rows, Study, inside, labelled, skipped
 from connharm.results.terms import UNHARMONIZED
 from connharm.stats import anova, correlations, indicators, ratio
@@ -22,33 +22,33 @@ from connharm.stats import anova, correlations, indicators, ratio
 
 def describe_cohort(study: Study) -> Rows:
     return [
-        ("sites", _sites(study.roster)),
+        ("sites", _sites(study.sample)),
         ("nodes", _nodes(study)),
         ("models", _models(study)),
         *_covariates(study),
     ]
 
 
-def _sites(roster: Roster) -> pd.DataFrame:
+def _sites(sample: Sample) -> pd.DataFrame:
     def people(marked: np.ndarray) -> np.ndarray:
-        firsts = np.unique(roster.visitor[marked], return_index=True)[1]
-        return np.bincount(roster.site[marked][firsts], minlength=len(roster.sites))
+        firsts = np.unique(sample.visitor[marked], return_index=True)[1]
+        return np.bincount(sample.site[marked][firsts], minlength=len(sample.sites))
 
     return pd.DataFrame(
         {
-            "site": roster.sites,
-            "people": roster.people_per_site,
-            "scans": roster.scans_per_site,
-            "fitted_people": people(roster.eligible),
-            "repeated_people": people(roster.person_share < 1),
-            "travellers": people(roster.travels),
+            "site": sample.sites,
+            "people": sample.people_per_site,
+            "scans": sample.scans_per_site,
+            "fitted_people": people(sample.eligible),
+            "repeated_people": people(sample.person_share < 1),
+            "travellers": people(sample.travels),
         }
     )
 
 
 def _nodes(study: Study) -> pd.DataFrame:
     nodes = study.cohort.nodes
-    ends = np.concatenate([end[study.shared.mask_] for end in edge_nodes(len(nodes))])
+    ends = np.concatenate([end[study.mask] for end in edge_nodes(len(nodes))])
     kept = np.bincount(ends, minlength=len(nodes))
     return pd.DataFrame(
         {"node": nodes["label"], "hemisphere": nodes["hemisphere"], "kept_edges": kept}
@@ -69,15 +69,15 @@ def _models(study: Study) -> pd.DataFrame:
 
 
 def _covariates(study: Study) -> Rows:
-    roster, results = study.roster, []
-    everyone = np.ones(len(roster), dtype=bool)
-    visits, once = roster.first_visits, roster.one_scan_each(everyone)
+    sample, results = study.sample, []
+    everyone = np.ones(len(sample), dtype=bool)
+    visits, once = sample.first_visits, sample.one_scan_each(everyone)
     for column, protected in _columns_of_interest(study).items():
         values = _values(study, column)
         known = pd.notna(values)
-        rows = _by_site(values[visits & known], roster[visits & known])
+        rows = _by_site(values[visits & known], sample[visits & known])
         results.append(("covariates", rows.assign(column=column)))
-        values, site = values[once & known], roster.site[once & known]
+        values, site = values[once & known], sample.site[once & known]
         if len(set(site)) > 1 and len(set(values)) > 1:
             row = {"column": column, "protected": protected, **_association(values, site)}
             results.append(("confounding", pd.DataFrame([row])))
@@ -89,7 +89,7 @@ def _covariates(study: Study) -> Rows:
 
 def _columns_of_interest(study: Study) -> dict[str, str]:
     """The covariates to describe, and how the model protects each."""
-    model, scans = study.shared, study.cohort.scans
+    model, scans = study.first_model, study.cohort.scans
     fitted_on = parse_condition(model.fit_on)[0] if model.fit_on else None
     demographics = [column_if_clear(scans, kind, model.coding_.columns) for kind in KINDS]
     columns = {}
@@ -111,14 +111,16 @@ def _values(study: Study, column: str) -> np.ndarray:
         ages = np.asarray(pd.to_numeric(values, errors="coerce"), dtype=float)
         if np.isfinite(ages).any():
             return np.where(np.isfinite(ages), ages, np.nan)
-    is_coded = is_diagnosis_like(column) or f"category({column})" in study.shared.coding_.levels
+    is_coded = (
+        is_diagnosis_like(column) or f"category({column})" in study.first_model.coding_.levels
+    )
     if pd.api.types.is_numeric_dtype(values) and values.nunique() > 2 and not is_coded:
         return values.to_numpy(float)
     return values.map(level_text, na_action="ignore").to_numpy(object)
 
 
-def _by_site(values: np.ndarray, roster: Roster) -> pd.DataFrame:
-    site = pd.Categorical.from_codes(roster.site, pd.Index(roster.sites))
+def _by_site(values: np.ndarray, sample: Sample) -> pd.DataFrame:
+    site = pd.Categorical.from_codes(sample.site, pd.Index(sample.sites))
     grouped = pd.Series(values, name="level").groupby(site, observed=True)
     if values.dtype == float:
         rows = grouped.agg(people="size", mean="mean", sd="std", min="min", max="max")
@@ -153,16 +155,16 @@ MAD_TO_SD = 1.4826
 LEAST_SPREAD = 0.02
 
 
-def tally_scans(study: Study) -> Rows:
-    mask, roster, results = study.shared.mask_, study.roster, []
+def describe_scans(study: Study) -> Rows:
+    mask, sample, results = study.mask, study.sample, []
     incidence, typical = _incidence(mask, len(study.cohort.nodes)), _typical_scan(study)
     # A few new scans say little of how large an edge may be, but their model knows.
-    known = study.shared.largest_ * (not study.refit)
+    known = study.first_model.largest_ * (not study.refit)
     for method in study.methods:
         count = partial(_count, mask, incidence, typical, study.models.get(method), known)
         parts, highest = [], np.zeros(len(mask))
         label = f"Tallying the scans ({method})"
-        for part, largest in study.version(method).blocks(count, roster.row, label=label):
+        for part, largest in study.harmonized(method).blocks(count, sample.row, label=label):
             parts.append(part)
             np.maximum(highest, largest, out=highest)
         counts = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
@@ -171,7 +173,7 @@ def tally_scans(study: Study) -> Rows:
         scans = _scans(counts, study)
         tables = [
             ("scans", scans),
-            ("siteweights", _site_weights(scans, counts, roster)),
+            ("siteweights", _site_weights(scans, counts, sample)),
             ("emptyregions", _empty_regions(counts["empty"], study)),
         ]
         results += labelled(tables, method=method)
@@ -187,9 +189,9 @@ def _incidence(mask: np.ndarray, nodes: int) -> sparse.csr_array:
 
 def _typical_scan(study: Study) -> np.ndarray:
     """The mean square root of the kept weights, over scans of all sites, each scaled to sum 1."""
-    chosen = first_places(turns(study.roster.site, study.random("typical")), TYPICAL_SCANS)
-    columns = np.flatnonzero(study.shared.mask_)
-    roots = np.sqrt(study.version(UNHARMONIZED).weights(np.flatnonzero(chosen), columns))
+    chosen = first_places(turns(study.sample.site, study.random("typical")), TYPICAL_SCANS)
+    columns = np.flatnonzero(study.mask)
+    roots = np.sqrt(study.harmonized(UNHARMONIZED).weights(np.flatnonzero(chosen), columns))
     return np.nan_to_num(ratio(1, roots.sum(axis=1))) @ roots
 
 
@@ -220,16 +222,16 @@ def _count(
 
 
 def _scans(counts: dict[str, np.ndarray], study: Study) -> pd.DataFrame:
-    roster = study.roster
+    sample = study.sample
     scans = pd.DataFrame(
         {
-            "scan_id": roster.scan,
-            "site": roster.site_names,
+            "scan_id": sample.scan,
+            "site": sample.site_names,
             "participant_id": study.cohort.scans[PERSON].to_numpy(object),
-            "age": roster.age,
-            "sex": roster.sex_column,
+            "age": sample.age,
+            "sex": sample.sex_column,
             "total_weight": counts["total_weight"],
-            "density": counts["present"] / len(study.shared.mask_),
+            "density": counts["present"] / len(study.mask),
             "empty_regions": counts["empty"].sum(axis=1),
             "similarity": counts["similarity"],
             "zeroed_edges": counts["zeroed_edges"],
@@ -237,10 +239,10 @@ def _scans(counts: dict[str, np.ndarray], study: Study) -> pd.DataFrame:
             "inflated_edges": counts["inflated_edges"],
         }
     )
-    return scans.assign(**_outliers(scans, roster))
+    return scans.assign(**_outliers(scans, sample))
 
 
-def _outliers(scans: pd.DataFrame, roster: Roster) -> dict[str, pd.Series]:
+def _outliers(scans: pd.DataFrame, sample: Sample) -> dict[str, pd.Series]:
     tiny = np.finfo(float).tiny
     traits = pd.DataFrame(
         {
@@ -249,26 +251,26 @@ def _outliers(scans: pd.DataFrame, roster: Roster) -> dict[str, pd.Series]:
             "similarity": np.arctanh(scans["similarity"].fillna(0).clip(-0.999, 0.999)),
         }
     )
-    offsets = traits - traits.groupby(roster.site).transform("median")
+    offsets = traits - traits.groupby(sample.site).transform("median")
     # A small site's own spread is often too small by chance, so the cohort's is the least.
-    own, pooled = offsets.abs().groupby(roster.site).transform("median"), offsets.abs().median()
+    own, pooled = offsets.abs().groupby(sample.site).transform("median"), offsets.abs().median()
     z = offsets / (MAD_TO_SD * own.clip(pooled, axis=1)).clip(LEAST_SPREAD)
     z = z.abs().assign(similarity=-z["similarity"])
-    largest = z.max(axis=1).where(roster.scans_per_site[roster.site] >= FEWEST_FOR_OUTLIERS)
+    largest = z.max(axis=1).where(sample.scans_per_site[sample.site] >= FEWEST_FOR_OUTLIERS)
     return {"outlier_z": largest, "outlier": z.idxmax(axis=1).where(largest > OUTLIER_Z)}
 
 
 def _site_weights(
-    scans: pd.DataFrame, counts: dict[str, np.ndarray], roster: Roster
+    scans: pd.DataFrame, counts: dict[str, np.ndarray], sample: Sample
 ) -> pd.DataFrame:
-    total = partial(np.bincount, roster.site)
-    people = scans[["total_weight", "density"]].groupby([roster.site, roster.person]).mean()
+    total = partial(np.bincount, sample.site)
+    people = scans[["total_weight", "density"]].groupby([sample.site, sample.person]).mean()
     by_site = people.groupby(level=0)
     zeroed = total(counts["zeroed_edges"])
-    inflated = scans["inflated_edges"].groupby(roster.site).sum()
+    inflated = scans["inflated_edges"].groupby(sample.site).sum()
     return pd.concat([by_site.mean(), by_site.std().add_suffix("_sd")], axis=1).assign(
-        site=roster.sites,
-        scans=roster.scans_per_site,
+        site=sample.sites,
+        scans=sample.scans_per_site,
         zeroed_edges=zeroed.astype(int),
         zeroed_share=ratio(zeroed, zeroed + total(counts["present"])),
         zeroed_weight_share=ratio(total(counts["zeroed_weight"]), total(counts["input_weight"])),
@@ -279,14 +281,14 @@ def _site_weights(
 
 
 def _empty_regions(empty: np.ndarray, study: Study) -> pd.DataFrame:
-    roster = study.roster
-    counts = np.array([empty[rows].sum(axis=0) for rows in roster.site_rows])
+    sample = study.sample
+    counts = np.array([empty[rows].sum(axis=0) for rows in sample.site_rows])
     site, node = np.nonzero(counts)
     return pd.DataFrame(
         {
-            "site": np.array(roster.sites, dtype=object)[site],
+            "site": np.array(sample.sites, dtype=object)[site],
             "node": study.cohort.nodes["label"].to_numpy(object)[node],
             "scans": counts[site, node],
-            "share": counts[site, node] / roster.scans_per_site[site],
+            "share": counts[site, node] / sample.scans_per_site[site],
         }
     )

@@ -5,7 +5,7 @@ import pandas as pd
 from scipy import special
 
 from connharm.errors import quoted
-from connharm.evaluation.splits import Roster
+from connharm.evaluation.splits import Sample
 from connharm.evaluation.study import MORE_PEOPLE, Rows, Study, note
 from connharm.results.dictionary.papers import DISTRIBUTIONS
 from connharm.results.terms import UNHARMONIZED
@@ -19,9 +19,9 @@ NEWTON_STEPS = 4
 LEVELS = np.arange(1, 11) / 10
 
 
-def check_distributions(study: Study, people: Roster) -> Rows:
-    columns = study.sampled_edges(study.shared.mask_)
-    weights = study.version(UNHARMONIZED).weights(people.row, columns)
+def check_distributions(study: Study, people: Sample) -> Rows:
+    columns = study.sampled_edges(study.mask)
+    weights = study.harmonized(UNHARMONIZED).weights(people.row, columns)
     labels, results, lacking = pd.DataFrame(study.edge_labels(columns)), [], []
     for site, rows in people.occupied():
         fits = fit_distributions(weights[rows])
@@ -36,7 +36,7 @@ def check_distributions(study: Study, people: Roster) -> Rows:
     return results
 
 
-def check_consistency_levels(study: Study, people: Roster) -> Rows:
+def check_consistency_levels(study: Study, people: Sample) -> Rows:
     """Fit these people's edges, inside the mask or not, in bands of the mask's consistency."""
     cohort, results = study.cohort, []
     columns = study.sampled_edges(np.ones(cohort.edges.shape[1], dtype=bool))

@@ -12,7 +12,7 @@ from sklearn.utils.extmath import randomized_svd
 
 from connharm.errors import quoted
 from connharm.evaluation.ranking import brown_forsythe, kruskal, partial_spearman
-from connharm.evaluation.splits import Roster, first_places, turns
+from connharm.evaluation.splits import Sample, first_places, turns
 from connharm.evaluation.study import MORE_PEOPLE, Rows, Study, inside, labelled, note, skipped
 from connharm.results.terms import UNHARMONIZED
 from connharm.stats import (
@@ -31,13 +31,15 @@ from connharm.thresholding import TIE_DIGITS
 TESTS = {"kruskal": ("h", kruskal), "brown_forsythe": ("f", brown_forsythe)}
 
 
-def check_edges(study: Study, method: str, people: Roster) -> Rows:
+def check_edges(study: Study, method: str, people: Sample) -> Rows:
     people = people[people.comparable()]
     if not len(people):
         text = "They need two sites with three people each."
         return skipped("site effects on edges and covariance", text, MORE_PEOPLE)
-    columns = study.sampled_edges(study.shared.mask_)
-    left = residuals(study.version(method).weights(people.row, columns), basis(people.covariates))
+    columns = study.sampled_edges(study.mask)
+    left = residuals(
+        study.harmonized(method).weights(people.row, columns), basis(people.covariates)
+    )
     # People alike in weight and covariates, as many with a zero are, must tie despite rounding.
     rounded = standardised(left).round(TIE_DIGITS)
     edges, counts = pd.DataFrame(study.edge_labels(columns)), []
@@ -61,9 +63,9 @@ def check_edges(study: Study, method: str, people: Roster) -> Rows:
     ]
 
 
-def site_means(study: Study, method: str, people: Roster) -> Rows:
-    mask, members = study.shared.mask_, indicators(people.site)
-    blocks = study.version(method).blocks(partial(_sums, mask), people.row, members)
+def site_means(study: Study, method: str, people: Sample) -> Rows:
+    mask, members = study.mask, indicators(people.site)
+    blocks = study.harmonized(method).blocks(partial(_sums, mask), people.row, members)
     means = sum(blocks) / members.sum(axis=0)[:, None]
     edges, results = pd.DataFrame(study.edge_labels(np.flatnonzero(mask))), []
     most = study.budget.mean_matrices(len(edges))
@@ -90,7 +92,7 @@ MOST_COMPONENTS = 10
 FEWEST_TO_PROJECT = 3
 
 
-def check_covariance(values: np.ndarray, people: Roster, random: np.random.Generator) -> Rows:
+def check_covariance(values: np.ndarray, people: Sample, random: np.random.Generator) -> Rows:
     """Compare the sites' covariances of ``values``, (people, edges), of which each has three."""
     centred = values.copy()
     for _, rows in people.occupied():
@@ -159,11 +161,11 @@ def box_m(values: np.ndarray, groups: np.ndarray) -> dict[str, float]:
 
 
 def project_scans(study: Study, method: str) -> Rows:
-    roster = study.roster
-    if len(roster) < FEWEST_TO_PROJECT:
+    sample = study.sample
+    if len(sample) < FEWEST_TO_PROJECT:
         return skipped("projection", "It needs three scans.", MORE_PEOPLE)
-    shown = roster[first_places(turns(roster.site, study.random("shown")), study.budget.people)]
-    weights = study.version(method).weights(shown.row, study.sampled_edges(study.shared.mask_))
+    shown = sample[first_places(turns(sample.site, study.random("shown")), study.budget.people)]
+    weights = study.harmonized(method).weights(shown.row, study.sampled_edges(study.mask))
     values = standardised(np.sqrt(weights))
     found = leading_components(values, 2)
     scores = np.pad(found, [(0, 0), (0, 2 - found.shape[1])])
@@ -172,8 +174,8 @@ def project_scans(study: Study, method: str) -> Rows:
         scan_id=shown.scan, site=shown.site_names, pc1_share=shares[0], pc2_share=shares[1]
     )
     results = [("projection", rows)]
-    if len(shown) < len(roster):
-        text = f"It shows {len(shown)} of the {len(roster)} scans, drawn evenly from the sites."
+    if len(shown) < len(sample):
+        text = f"It shows {len(shown)} of the {len(sample)} scans, drawn evenly from the sites."
         results += note("projection", "sampled", text, study.budget.remedy)
     return results
 
@@ -196,7 +198,7 @@ class Associations(NamedTuple):
         return np.where(self.p < SIGNIFICANCE, np.sign(self.rho), 0)
 
 
-def check_age(study: Study, people: Roster) -> Rows:
+def check_age(study: Study, people: Sample) -> Rows:
     everywhere = [site for site, _ in people.occupied()]
     people = people[~np.isnan(people.age)]
     sites = {
@@ -211,10 +213,10 @@ def check_age(study: Study, people: Roster) -> Rows:
     if lacking := [site for site in everywhere if site not in sites]:
         text = f"These sites lack {needs}, and are left out: {quoted(lacking)}."
         results += note(CHECK, "restricted", text, MORE_PEOPLE)
-    columns = study.sampled_edges(study.shared.mask_)
+    columns = study.sampled_edges(study.mask)
     edges, pooled = pd.DataFrame(study.edge_labels(columns)), np.concatenate([*sites.values()])
     for method in study.methods:
-        weights = study.version(method).weights(people.row, columns)
+        weights = study.harmonized(method).weights(people.row, columns)
         within = {site: _associations(weights[rows], people[rows]) for site, rows in sites.items()}
         if method == UNHARMONIZED:
             before = within
@@ -228,7 +230,7 @@ def check_age(study: Study, people: Roster) -> Rows:
     return results
 
 
-def _associations(weights: np.ndarray, people: Roster) -> Associations:
+def _associations(weights: np.ndarray, people: Sample) -> Associations:
     return Associations(*partial_spearman(weights, people.age, indicators(people.sex)), len(people))
 
 

@@ -14,11 +14,11 @@ from connharm.evaluation.splits import (
     FEWEST_PAIRS,
     NO_MATCHES,
     Match,
-    Roster,
+    Sample,
     first_places,
     matches,
 )
-from connharm.evaluation.study import MORE_PEOPLE, Rows, Study, Version, labelled, note, skipped
+from connharm.evaluation.study import MORE_PEOPLE, Harmonized, Rows, Study, labelled, note, skipped
 from connharm.graph import DESCRIPTIONS, NODAL_MEASURES, RELATIVE, counted_once
 from connharm.graph.measures import BLOCK_CELLS, GraphMeasures, graph_measures
 from connharm.results.terms import EVERYONE, MATCHED
@@ -28,7 +28,7 @@ CHECK = "graph measures"
 
 
 def measure_scans(
-    version: Version,
+    version: Harmonized,
     rows: np.ndarray,
     names: Sequence[str],
     seed: int,
@@ -55,7 +55,7 @@ def _measure_block(
 
 def tabulate_graphs(study: Study, all_scans: bool) -> Rows:
     """The tables ``graphscans`` and ``graphnodes``, of as many scans as are affordable."""
-    nodes, budget, count = len(study.cohort.nodes), study.budget, len(study.roster)
+    nodes, budget, count = len(study.cohort.nodes), study.budget, len(study.sample)
     sizes = {
         "The global measures": count if all_scans else budget.graph_scans(nodes),
         "Local efficiency": budget.local_efficiency_scans(nodes),
@@ -85,27 +85,27 @@ def _tables(
     tabled: np.ndarray,
     names: list[str],
 ) -> Rows:
-    roster, label = study.roster, f"Measuring graphs ({method})"
-    measure = partial(measure_scans, study.version(method), seed=study.seed, label=label)
-    whole = measure(roster.row[detailed], names)
+    sample, label = study.sample, f"Measuring graphs ({method})"
+    measure = partial(measure_scans, study.harmonized(method), seed=study.seed, label=label)
+    whole = measure(sample.row[detailed], names)
     per_scan = whole.per_scan
-    if (rest := roster.row[measured & ~detailed]).size:
+    if (rest := sample.row[measured & ~detailed]).size:
         cheap = [n for n in names if n not in NODAL_MEASURES and "local_efficiency" not in n]
         per_scan = pd.concat([per_scan, measure(rest, cheap).per_scan]).sort_index()
     per_node = {name: values[tabled[detailed]].ravel() for name, values in whole.per_node.items()}
     labels = study.cohort.nodes["label"].astype(str).array
-    nodes = _names(roster[tabled]).iloc[np.arange(tabled.sum()).repeat(len(labels))]
+    nodes = _names(sample[tabled]).iloc[np.arange(tabled.sum()).repeat(len(labels))]
     nodes = nodes.assign(node=labels[np.tile(np.arange(len(labels)), tabled.sum())], **per_node)
-    scans = _names(roster[measured]).join(per_scan)
+    scans = _names(sample[measured]).join(per_scan)
     return labelled([("graphscans", scans), ("graphnodes", nodes)], method=method)
 
 
-def _names(roster: Roster) -> pd.DataFrame:
-    return pd.DataFrame({"scan_id": roster.scan, "site": roster.site_names}, roster.row)
+def _names(sample: Sample) -> pd.DataFrame:
+    return pd.DataFrame({"scan_id": sample.scan, "site": sample.site_names}, sample.row)
 
 
 def _notes(study: Study, sizes: dict[str, int]) -> Rows:
-    results, count = [], len(study.roster)
+    results, count = [], len(study.sample)
     remedy = "Call connharm.graph_measures on the harmonized matrices."
     for what, size in sizes.items():
         if size < count:
@@ -126,43 +126,43 @@ MOST_MATCHED_SITES = 10
 
 
 def check_graphs(
-    study: Study, scans: pd.DataFrame, nodes: pd.DataFrame, cohorts: dict[str, Roster]
+    study: Study, scans: pd.DataFrame, nodes: pd.DataFrame, cohorts: dict[str, Sample]
 ) -> Rows:
     """Test the measures in ``graphscans`` and ``graphnodes``, for each cohort's people."""
     people = cohorts[EVERYONE]
     measured = pd.Index(people.scan).isin(scans["scan_id"])
     pairs = matches(people[measured & (people.site < MOST_MATCHED_SITES)])
     results = _matched_pairs(study, pairs)
-    cohorts = {**cohorts, EVERYONE: study.roster[study.tested_first()[0]]}
+    cohorts = {**cohorts, EVERYONE: study.sample[study.tested_first()[0]]}
     for method in study.methods:
         per_scan = _measures(scans, method)
         unscaled = per_scan[counted_once(per_scan.columns)]
         found = [("matchedeffects", _matched_effects(unscaled, pair)) for pair in pairs]
         per_node = _measures(nodes, method)
-        for cohort, roster in cohorts.items():
-            effects = _global_effects(per_scan, roster) + _nodal_effects(study, per_node, roster)
+        for cohort, sample in cohorts.items():
+            effects = _global_effects(per_scan, sample) + _nodal_effects(study, per_node, sample)
             found += labelled(effects, cohort=cohort)
         results += labelled(found, method=method)
     return results
 
 
-def site_effects(values: np.ndarray, roster: Roster) -> pd.DataFrame:
+def site_effects(values: np.ndarray, sample: Sample) -> pd.DataFrame:
     """A row per column of ``values`` that is known at two sites, indexed by its position."""
     parts = [pd.DataFrame()]
     for known, columns in complete_parts(values):
-        rows = np.flatnonzero(known)[roster[known].comparable()]
+        rows = np.flatnonzero(known)[sample[known].comparable()]
         if len(rows):
-            parts.append(_effects(values[rows][:, columns], roster[rows]).set_axis(columns))
+            parts.append(_effects(values[rows][:, columns], sample[rows]).set_axis(columns))
     return pd.concat(parts).sort_index()
 
 
-def _effects(values: np.ndarray, roster: Roster) -> pd.DataFrame:
-    test = anova(values, roster.site, roster.covariates)
+def _effects(values: np.ndarray, sample: Sample) -> pd.DataFrame:
+    test = anova(values, sample.site, sample.covariates)
     effects = pd.DataFrame(
-        {"people": len(roster), "f": test.cohens_f, "statistic": test.statistic, "p": test.p}
+        {"people": len(sample), "f": test.cohens_f, "statistic": test.statistic, "p": test.p}
     )
-    if len(roster.occupied()) == 2:
-        effects["d"] = adjusted_d(values, roster.site == roster.site.min(), roster.covariates)
+    if len(sample.occupied()) == 2:
+        effects["d"] = adjusted_d(values, sample.site == sample.site.min(), sample.covariates)
     return effects
 
 
@@ -174,8 +174,8 @@ def _with_rates(effects: pd.DataFrame) -> pd.DataFrame:
     return effects.assign(q=false_discovery_rates(effects["p"].to_numpy()))
 
 
-def _global_effects(measures: pd.DataFrame, roster: Roster) -> Rows:
-    effects = site_effects(measures.reindex(roster.scan).to_numpy(), roster)
+def _global_effects(measures: pd.DataFrame, sample: Sample) -> Rows:
+    effects = site_effects(measures.reindex(sample.scan).to_numpy(), sample)
     if effects.empty:
         text = "They need two sites with three people each."
         return skipped("site effects on graph measures", text, MORE_PEOPLE)
@@ -185,12 +185,12 @@ def _global_effects(measures: pd.DataFrame, roster: Roster) -> Rows:
     return [("grapheffects", _with_rates(family)) for _, family in families]
 
 
-def _nodal_effects(study: Study, measures: pd.DataFrame, roster: Roster) -> Rows:
+def _nodal_effects(study: Study, measures: pd.DataFrame, sample: Sample) -> Rows:
     labels, results = study.cohort.nodes["label"].to_numpy(object), []
-    position = measures.index[:: len(labels)].get_indexer(roster.scan)
-    position, roster = position[position >= 0], roster[position >= 0]
+    position = measures.index[:: len(labels)].get_indexer(sample.scan)
+    position, sample = position[position >= 0], sample[position >= 0]
     for name in NODAL_MEASURES:
-        effects = site_effects(measures[name].to_numpy().reshape(-1, len(labels))[position], roster)
+        effects = site_effects(measures[name].to_numpy().reshape(-1, len(labels))[position], sample)
         if len(effects):
             results.append(
                 (
@@ -210,7 +210,7 @@ def _matched_pairs(study: Study, pairs: list[Match]) -> Rows:
         results.append(
             ("matchedpairs", pd.DataFrame(rows).assign(sex=a.sex_column, age_a=a.age, age_b=b.age))
         )
-    if len(pairs) < (possible := comb(len(study.roster.sites), 2)):
+    if len(pairs) < (possible := comb(len(study.sample.sites), 2)):
         text = (
             f"{len(pairs)} of the {possible} pairs of sites are compared: those among the "
             f"{MOST_MATCHED_SITES} largest sites that have {FEWEST_PAIRS} matches."

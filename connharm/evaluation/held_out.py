@@ -15,12 +15,12 @@ from connharm.evaluation.folds import Fold, always_fitted, halves, make_folds
 from connharm.evaluation.forest import site_odds
 from connharm.evaluation.graph_tests import measure_scans
 from connharm.evaluation.ranking import auc, ranks
-from connharm.evaluation.splits import Roster, first_places, turns
+from connharm.evaluation.splits import Sample, first_places, turns
 from connharm.evaluation.study import (
     MORE_PEOPLE,
+    Harmonized,
     Rows,
     Study,
-    Version,
     gathered,
     labelled,
     note,
@@ -53,51 +53,51 @@ FEWEST_TO_PREDICT = 10
 class Scans(NamedTuple):
     """Some scans, and a row of values for each."""
 
-    roster: Roster
+    sample: Sample
     values: np.ndarray
 
     def where(self, marked: np.ndarray) -> "Scans":
-        return self if marked.all() else Scans(self.roster[marked], self.values[marked])
+        return self if marked.all() else Scans(self.sample[marked], self.values[marked])
 
 
 def site_detection(
     figure: str, train: Scans, test: Scans, random: np.random.Generator
 ) -> Iterator[Score]:
     """Each site's AUC against all others, for the sites that both sets of scans have."""
-    sites = np.intersect1d(train.roster.site, test.roster.site)
+    sites = np.intersect1d(train.sample.site, test.sample.site)
     if len(sites) < 2:
         return
-    train, test = (scans.where(np.isin(scans.roster.site, sites)) for scans in (train, test))
-    known = np.searchsorted(sites, train.roster.site)
-    odds = site_odds(train.values, known, train.roster.person_share, test.values, random)
+    train, test = (scans.where(np.isin(scans.sample.site, sites)) for scans in (train, test))
+    known = np.searchsorted(sites, train.sample.site)
+    odds = site_odds(train.values, known, train.sample.person_share, test.values, random)
     for site, votes in zip(sites, odds.T, strict=True):
-        area = auc(votes, test.roster.site == site, test.roster.person_share)
-        yield figure, test.roster.sites[site], area
+        area = auc(votes, test.sample.site == site, test.sample.person_share)
+        yield figure, test.sample.sites[site], area
 
 
 def detection(train: Scans, held: Scans, random: np.random.Generator) -> Iterator[Score]:
     """How well site is told in the held-out scans: from the training scans, and from each other."""
     yield from site_detection("site_auc", train, held, random)
-    half = halves(held.roster, random)
+    half = halves(held.sample, random)
     for side in (half, ~half):
         yield from site_detection("held_auc", held.where(side), held.where(~side), random)
 
 
 def edge_effect(held: Scans) -> float:
-    roster, weights = held.where(held.roster.first_visits)
-    return mean_known(anova(ranks(weights), roster.site, roster.covariates).share)
+    sample, weights = held.where(held.sample.first_visits)
+    return mean_known(anova(ranks(weights), sample.site, sample.covariates).share)
 
 
 def preservation(train: Scans, held: Scans, before: np.ndarray) -> Iterator[Score]:
     """How much of the people is left in the held-out weights, which were ``before``."""
-    roster, after = held
-    share, present = roster.person_share, after > 0
+    sample, after = held
+    share, present = sample.person_share, after > 0
     yield "weight_kept", "", _share(share @ (before * present), share @ before)
     yield "edges_kept", "", _share(share @ present, share @ (before > 0))
-    yield "order_kept", "", _order_kept(before, after, roster)
-    yield "retest_id", "", _over_people(repeats.retest(after, roster), "identified")
-    if roster.travels.any():
-        pairs = repeats.travellers(after[roster.travels], roster[roster.travels])
+    yield "order_kept", "", _order_kept(before, after, sample)
+    yield "retest_id", "", _over_people(repeats.retest(after, sample), "identified")
+    if sample.travels.any():
+        pairs = repeats.travellers(after[sample.travels], sample[sample.travels])
         yield "traveller_difference", "", _over_people(pairs, "difference")
     yield from _predictions(train, held)
 
@@ -110,10 +110,10 @@ def _over_people(rows: pd.DataFrame, column: str) -> float:
     return np.average(rows[column], weights=rows["people"]) if len(rows) else np.nan
 
 
-def _order_kept(before: np.ndarray, after: np.ndarray, roster: Roster) -> float:
+def _order_kept(before: np.ndarray, after: np.ndarray, sample: Sample) -> float:
     means = []
-    for _, rows in roster.occupied():
-        rows = rows[roster.first_visits[rows]]
+    for _, rows in sample.occupied():
+        rows = rows[sample.first_visits[rows]]
         old, new = ranks(before[rows]), ranks(after[rows])
         # An edge that was made constant has lost its order, and counts as 0.
         means.append(mean_known(np.nan_to_num(correlations(old, new))[np.ptp(old, axis=0) > 0]))
@@ -122,31 +122,31 @@ def _order_kept(before: np.ndarray, after: np.ndarray, roster: Roster) -> float:
 
 def _predictions(train: Scans, held: Scans) -> Iterator[Score]:
     """Predict sex and age, and score within sites, so that no site effect can help."""
-    train = train.where(train.roster.first_visits)
+    train = train.where(train.sample.first_visits)
     roots = np.sqrt(train.values)
     known = standardised(roots)
     kernel, reach = known @ known.T, standardised(np.sqrt(held.values), roots) @ known.T
     kernel += RIDGE_PER_EDGE * known.shape[1] * np.eye(len(known))
-    for figure, (taught, asked) in _targets(train.roster, held.roster).items():
-        rows, scored = ~np.isnan(taught), ~np.isnan(asked) & held.roster.first_visits
+    for figure, (taught, asked) in _targets(train.sample, held.sample).items():
+        rows, scored = ~np.isnan(taught), ~np.isnan(asked) & held.sample.first_visits
         if min(rows.sum(), scored.sum()) < FEWEST_TO_PREDICT:
             continue
-        target = _within(taught[rows], train.roster.site[rows])
+        target = _within(taught[rows], train.sample.site[rows])
         guess = reach[scored][:, rows] @ np.linalg.solve(kernel[rows][:, rows], target)[:, 0]
-        truth, site = asked[scored], held.roster.site[scored]
+        truth, site = asked[scored], held.sample.site[scored]
         if figure == "sex_auc":
             yield figure, "", auc(guess, truth == 1, np.ones(len(truth)), site)
         else:
             yield figure, "", correlations(_within(guess, site), _within(truth, site))[0]
 
 
-def _targets(train: Roster, held: Roster) -> dict[str, list[np.ndarray]]:
+def _targets(train: Sample, held: Sample) -> dict[str, list[np.ndarray]]:
     targets = {"age_r": [train.age, held.age]}
     sexes = pd.Series(train.sex[train.sex != ""]).value_counts().index[:2]
     if len(sexes) == 2:
         targets["sex_auc"] = [
-            np.select([roster.sex == sex for sex in sexes], [0, 1], np.nan)
-            for roster in (train, held)
+            np.select([sample.sex == sex for sex in sexes], [0, 1], np.nan)
+            for sample in (train, held)
         ]
     return targets
 
@@ -187,40 +187,40 @@ def _score_fold(study: Study, task: tuple[str, Fold]) -> Rows:
     return [("scores", rows.assign(**labels))]
 
 
-def _fitted_version(study: Study, method: str, fold: Fold) -> Version:
+def _fitted_version(study: Study, method: str, fold: Fold) -> Harmonized:
     """The cohort under a mask and a model that have not seen the fold's held-out people."""
     if not study.refit:
-        return study.version(method)
-    scans = study.cohort.scans.assign(**{study.shared.site: fold.roster.site_names})
+        return study.harmonized(method)
+    scans = study.cohort.scans.assign(**{study.first_model.site: fold.sample.site_names})
     cohort = replace(study.cohort, scans=scans)
     mask = study.threshold.mask_of(study.cohort, fold.masked.row)
     if method == UNHARMONIZED:
-        return Version(cohort, mask)
+        return Harmonized(cohort, mask)
     model = fit_masked(study.models[method], cohort.select(fold.fitted.row), mask)
-    return Version(cohort, mask, model)
+    return Harmonized(cohort, mask, model)
 
 
-def _scores(study: Study, version: Version, fold: Fold) -> Iterator[Score]:
+def _scores(study: Study, version: Harmonized, fold: Fold) -> Iterator[Score]:
     columns = study.sampled_edges(version.mask)
     train = Scans(fold.train, version.weights(fold.train.row, columns))
     before, after = joined(version.blocks(partial(_both, columns), fold.held.row), axis=0)
     held = Scans(fold.held, after)
     if not fold.shuffled:
         yield from preservation(train, held, before)
-    train, held = train.where(train.roster.eligible), held.where(held.roster.eligible)
-    held = held.where(held.roster.comparable())
+    train, held = train.where(train.sample.eligible), held.where(held.sample.eligible)
+    held = held.where(held.sample.comparable())
     # Every method meets the same random numbers, so that chance cannot rank them.
     random = study.random("scores", fold.number)
-    yield from _graph_effects(study, version, held.roster, random)
+    yield from _graph_effects(study, version, held.sample, random)
     yield "edge_eta2", "", edge_effect(held)
     if fold.shuffled and (version.model is None or not study.refit):
         # No fit has seen these labels, so a forest could only estimate what is known.
-        sites = [site for site, _ in held.roster.occupied()]
+        sites = [site for site, _ in held.sample.occupied()]
         yield from product(("site_auc", "held_auc"), sites, [CHANCE])
         return
     yield from detection(train, held, random)
-    if version.model is None and not fold.shuffled and train.roster.covariates.size:
-        known, asked = (Scans(s.roster, s.roster.covariates) for s in (train, held))
+    if version.model is None and not fold.shuffled and train.sample.covariates.size:
+        known, asked = (Scans(s.sample, s.sample.covariates) for s in (train, held))
         yield from site_detection("covariate_auc", known, asked, random)
 
 
@@ -229,7 +229,7 @@ def _both(columns: np.ndarray, raw: np.ndarray, harmonized: np.ndarray) -> tuple
 
 
 def _graph_effects(
-    study: Study, version: Version, held: Roster, random: np.random.Generator
+    study: Study, version: Harmonized, held: Sample, random: np.random.Generator
 ) -> Iterator[Score]:
     held = held[held.first_visits]
     most = study.budget.fold_graph_scans(len(study.cohort.nodes))
@@ -246,7 +246,7 @@ def _tables(found: pd.DataFrame, study: Study) -> Rows:
     by_part = parts["value"].groupby(level=[0, 1, 2, 3], observed=True).mean().reset_index()
     by_part["figure"] += np.where(by_part["shuffled"], "_floor", "")
     wide = partial(_wide, by_part)
-    sites = wide(["site_auc", "held_auc", "covariate_auc"], "site", list(study.roster.sites))
+    sites = wide(["site_auc", "held_auc", "covariate_auc"], "site", list(study.sample.sites))
     if "covariate_auc" in sites:
         sites["covariate_auc"] = sites.groupby("site")["covariate_auc"].transform("first")
     graph = wide(["graph_f"], "measure", list(GRAPH_MEASURES))
@@ -288,10 +288,10 @@ def _notes(study: Study, folds: list[Fold], found: pd.DataFrame) -> Rows:
         )
         results += note(CHECK, "restricted", text, "Run the group level without --model.")
     scored = set(found["part"][found["figure"] == "site_auc"])
-    if unscored := [site for site in study.roster.sites if site not in scored]:
+    if unscored := [site for site in study.sample.sites if site not in scored]:
         text = f"Too few people to halve, so not scored: {quoted(unscored)}."
         results += note(CHECK, "restricted", text, MORE_PEOPLE)
-    if people := len(set(study.roster.person[always_fitted(study, study.roster)])):
+    if people := len(set(study.sample.person[always_fitted(study, study.sample)])):
         text = f"{people} people are never held out, since their sites cannot be fitted otherwise."
         results += note(CHECK, "restricted", text, MORE_PEOPLE)
     if fold.sampled:

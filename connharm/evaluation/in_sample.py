@@ -11,7 +11,7 @@ from connharm.evaluation.distributions import check_consistency_levels, check_di
 from connharm.evaluation.edge_tests import check_age, check_edges, project_scans, site_means
 from connharm.evaluation.graph_tests import check_graphs
 from connharm.evaluation.repeats import check_repeats
-from connharm.evaluation.splits import NO_MATCHES, Roster, first_places, matches
+from connharm.evaluation.splits import NO_MATCHES, Sample, first_places, matches
 from connharm.evaluation.study import MORE_PEOPLE, Rows, Study, gathered, labelled, note, skipped
 from connharm.results.terms import EVERYONE, MATCHED
 
@@ -28,16 +28,16 @@ def check_in_sample(study: Study, graphs: Rows, full: bool) -> Rows:
         tasks.append((partial(check_consistency_levels, people=people), {}))
         if pairs := matches(people):
             a, b = max(pairs, key=lambda pair: len(pair[0]))
-            cohorts[MATCHED] = study.roster[np.sort(np.concatenate([a.row, b.row]))]
+            cohorts[MATCHED] = study.sample[np.sort(np.concatenate([a.row, b.row]))]
         else:
             results += skipped("matched cohort", *NO_MATCHES)
     else:
         text = "The fit across consistency levels and the matched cohort are not standard."
         results += skipped("full evaluation", text, "Use --evaluation full.")
-    for cohort, roster in cohorts.items():
-        tasks.append((partial(check_age, people=roster), {"cohort": cohort}))
+    for cohort, sample in cohorts.items():
+        tasks.append((partial(check_age, people=sample), {"cohort": cohort}))
         tasks += [
-            (partial(check, method=method, people=roster), {"method": method, "cohort": cohort})
+            (partial(check, method=method, people=sample), {"method": method, "cohort": cohort})
             for method in study.methods
             for check in (check_edges, site_means)
         ]
@@ -56,12 +56,12 @@ def _run(study: Study, task: Task) -> Rows:
     return labelled(check(study), **labels)
 
 
-def _tested_people(study: Study) -> tuple[Roster, Rows]:
+def _tested_people(study: Study) -> tuple[Sample, Rows]:
     """One scan of each eligible person, as far as the budget goes, and notes on the rest."""
-    roster, budget, results = study.roster, study.budget, []
+    sample, budget, results = study.sample, study.budget, []
     tested, place = study.tested_first()
-    everyone, people = roster[tested], roster[tested & first_places(place, budget.people)]
-    if len(everyone) < roster.eligible.sum():
+    everyone, people = sample[tested], sample[tested & first_places(place, budget.people)]
+    if len(everyone) < sample.eligible.sum():
         text = "Tests use one scan of each person, since repeated scans are not independent."
         results += note("tests", "restricted", text)
     small = [site for site, rows in people.occupied() if len(rows) < FEWEST_PEOPLE]
@@ -71,7 +71,7 @@ def _tested_people(study: Study) -> tuple[Roster, Rows]:
     if len(people) < len(everyone):
         text = f"They use {len(people)} of the {len(everyone)} people, drawn evenly from the sites."
         results += note("edgewise checks", "sampled", text, budget.remedy)
-    if (kept := study.shared.mask_.sum()) > budget.edges:
+    if (kept := study.mask.sum()) > budget.edges:
         text = f"They use {budget.edges} of the {kept} kept edges, drawn at random, held out too."
         results += note("edgewise checks", "sampled", text, budget.remedy)
     return people, results

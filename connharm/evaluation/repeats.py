@@ -5,7 +5,7 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from connharm.evaluation.splits import Roster, first_places, turns
+from connharm.evaluation.splits import Sample, first_places, turns
 from connharm.evaluation.study import MORE_PEOPLE, Rows, Study, labelled, note, skipped
 from connharm.stats import mean_known, ratio, squares, standardised
 
@@ -13,39 +13,39 @@ FEWEST_FOR_ICC = 3
 
 
 def check_repeats(study: Study, method: str) -> Rows:
-    roster, results = study.roster, []
-    columns = study.sampled_edges(study.shared.mask_)
-    sessions = pd.Series(roster.session).groupby(roster.visitor).transform("nunique").to_numpy()
+    sample, results = study.sample, []
+    columns = study.sampled_edges(study.mask)
+    sessions = pd.Series(sample.session).groupby(sample.visitor).transform("nunique").to_numpy()
     checks = [
         ("retest", retest, sessions > 1, "Nobody was scanned in two sessions at one site."),
-        ("travellers", travellers, roster.travels, "Nobody was scanned at two sites."),
+        ("travellers", travellers, sample.travels, "Nobody was scanned at two sites."),
     ]
     for name, check, repeated, reason in checks:
         if not repeated.any():
             results += skipped(name, reason, "Include such scans, if there are any.")
             continue
-        chosen = _sample(study, repeated)
+        chosen = _drawn(study, repeated)
         if len(chosen) < repeated.sum():
             text = f"It uses {len(chosen)} of the {repeated.sum()} scans of such people."
             results += note(name, "sampled", text, study.budget.remedy)
-        rows = check(study.version(method).weights(chosen.row, columns), chosen)
+        rows = check(study.harmonized(method).weights(chosen.row, columns), chosen)
         text = "No site has two people with repeated scans to tell apart."
         results += [(name, rows)] if len(rows) else skipped(name, text, MORE_PEOPLE)
     return labelled(results, method=method)
 
 
-def _sample(study: Study, repeated: np.ndarray) -> Roster:
-    roster = study.roster[repeated]
-    _, firsts, person = np.unique(roster.person, return_index=True, return_inverse=True)
-    place = turns(roster.site[firsts], study.random("repeats"))[person]
-    return roster[first_places(place, study.budget.people)]
+def _drawn(study: Study, repeated: np.ndarray) -> Sample:
+    sample = study.sample[repeated]
+    _, firsts, person = np.unique(sample.person, return_index=True, return_inverse=True)
+    place = turns(sample.site[firsts], study.random("repeats"))[person]
+    return sample[first_places(place, study.budget.people)]
 
 
-def retest(weights: np.ndarray, roster: Roster) -> pd.DataFrame:
+def retest(weights: np.ndarray, sample: Sample) -> pd.DataFrame:
     """A row per site at which someone has scans of several sessions, and is not alone."""
     profiles, rows = _profiles(weights), []
-    for site, own in roster.occupied():
-        here = roster[own]
+    for site, own in sample.occupied():
+        here = sample[own]
         same_person = here.person[:, None] == here.person
         retests = same_person & (here.session[:, None] != here.session)
         repeated = retests.any(axis=1)
@@ -65,12 +65,12 @@ def retest(weights: np.ndarray, roster: Roster) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def travellers(weights: np.ndarray, roster: Roster) -> pd.DataFrame:
+def travellers(weights: np.ndarray, sample: Sample) -> pd.DataFrame:
     """A row per pair of sites at both of which someone was scanned."""
-    weights, roster = weights[roster.first_visits], roster[roster.first_visits]
+    weights, sample = weights[sample.first_visits], sample[sample.first_visits]
     profiles, rows = _profiles(weights), []
-    for (site_a, a), (site_b, b) in combinations(roster.occupied(), 2):
-        _, in_a, in_b = np.intersect1d(roster.person[a], roster.person[b], return_indices=True)
+    for (site_a, a), (site_b, b) in combinations(sample.occupied(), 2):
+        _, in_a, in_b = np.intersect1d(sample.person[a], sample.person[b], return_indices=True)
         if not len(in_a):
             continue
         first, second = weights[a[in_a]], weights[b[in_b]]

@@ -9,8 +9,8 @@ import pandas as pd
 
 from connharm.cohort import Cohort
 from connharm.errors import UsageError, choices
-from connharm.evaluation.descriptive import describe_cohort, tally_scans
-from connharm.evaluation.study import BUDGETS, Rows, Study, gathered, roster_for, skipped
+from connharm.evaluation.descriptive import describe_cohort, describe_scans
+from connharm.evaluation.study import BUDGETS, Rows, Study, coded_sample, gathered, skipped
 from connharm.results.dictionary.evaluation import DICTIONARIES, described
 from connharm.results.findings import find
 from connharm.results.summary import summarise
@@ -66,11 +66,11 @@ def evaluate(
         raise UsageError(f"There is no evaluation level {level!r}. {choices(level, LEVELS)}")
     if not models:
         raise UsageError("There is nothing to evaluate. Give at least one fitted model.")
-    roster, results = roster_for(cohort, next(iter(models.values())))
+    sample, results = coded_sample(cohort, next(iter(models.values())))
     budget = BUDGETS.get(level, BUDGETS["standard"])
     threshold = ConsistencyThreshold.of(consistency)
-    study = Study(cohort, dict(models), roster, budget, threshold, seed, refit)
-    results += describe_cohort(study) + tally_scans(study) + _checks(study, level, all_scans)
+    study = Study(cohort, dict(models), sample, budget, threshold, seed, refit)
+    results += describe_cohort(study) + describe_scans(study) + _checks(study, level, all_scans)
     tables = gathered(results)
     tables["notes"] = tables.get("notes", pd.DataFrame()).drop_duplicates(ignore_index=True)
     tables["summary"] = summarise(tables, refit)

@@ -19,7 +19,7 @@ from connharm.design.demographics import ages_of, sexes_of
 
 
 @dataclass(frozen=True, kw_only=True)
-class Roster(Design):
+class Sample(Design):
     """A design, whose sites are ordered from the largest, with what else the checks need.
 
     Attributes
@@ -50,7 +50,7 @@ class Roster(Design):
         eligible: np.ndarray,
         covariates: np.ndarray,
         preserved: Collection[str] = (),
-    ) -> Roster:
+    ) -> Sample:
         """``preserved`` settles which columns are age and sex, where several could be."""
         site, names = levels_of(scans, site_column)
         person = people_of(scans)
@@ -70,7 +70,7 @@ class Roster(Design):
             sex=sexes_of(scans, preserved).astype(object),
         )
 
-    def __getitem__(self, rows: Any) -> Roster:
+    def __getitem__(self, rows: Any) -> Sample:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
         arrays: dict[str, Any] = {k: v[rows] for k, v in values.items() if type(v) is np.ndarray}
         return replace(self, **arrays)
@@ -134,7 +134,7 @@ def first_places(place: np.ndarray, most: int) -> np.ndarray:
     return place <= np.sort(place)[min(most, len(place)) - 1]
 
 
-Match = tuple[Roster, Roster]
+Match = tuple[Sample, Sample]
 
 LARGEST_AGE_GAP = 1 + 1e-9
 FEWEST_PAIRS = 8
@@ -144,7 +144,7 @@ NO_MATCHES = (
 )
 
 
-def matches(people: Roster) -> list[Match]:
+def matches(people: Sample) -> list[Match]:
     """For each pair of sites with enough matches, their matched people in corresponding order.
 
     ``people`` has one scan per person. Where nobody's sex is known, age alone is matched.
@@ -156,7 +156,7 @@ def matches(people: Roster) -> list[Match]:
     return [pair for pair in found if len(pair[0]) >= FEWEST_PAIRS]
 
 
-def _match(a: Roster, b: Roster) -> Match:
+def _match(a: Sample, b: Sample) -> Match:
     in_a, in_b = [], []
     for sex in np.unique(a.sex):
         rows, columns = np.flatnonzero(a.sex == sex), np.flatnonzero(b.sex == sex)

@@ -15,7 +15,7 @@ import pandas as pd
 from connharm.cohort import Cohort, edge_nodes
 from connharm.design import Design, rows_where
 from connharm.errors import ConnharmError
-from connharm.evaluation.splits import Roster, turns
+from connharm.evaluation.splits import Sample, turns
 from connharm.results.dictionary.evaluation import DICTIONARIES
 from connharm.results.terms import UNHARMONIZED
 from connharm.runtime.blocks import map_scan_blocks, select
@@ -120,7 +120,7 @@ Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
-class Version:
+class Harmonized:
     """A cohort as a fitted model leaves it or, without one, as the mask alone does."""
 
     cohort: Cohort
@@ -171,7 +171,7 @@ class Study:
 
     cohort: Cohort
     models: Mapping[str, Harmonizer]
-    roster: Roster
+    sample: Sample
     budget: Budget
     threshold: ConsistencyThreshold
     seed: int
@@ -182,9 +182,13 @@ class Study:
         return [UNHARMONIZED, *self.models]
 
     @property
-    def shared(self) -> Harmonizer:
+    def first_model(self) -> Harmonizer:
         """A model to ask for what all have in common: the mask, the coding and the settings."""
         return next(iter(self.models.values()))
+
+    @property
+    def mask(self) -> np.ndarray:
+        return self.first_model.mask_
 
     def mask_scans(self) -> np.ndarray:
         """Mark the scans that a mask is learnt from: all, if the table cannot tell which."""
@@ -194,10 +198,10 @@ class Study:
             # A saved model brings its mask, so the scans need not have that column.
             if self.refit:
                 raise
-            return np.ones(len(self.roster), dtype=bool)
+            return np.ones(len(self.sample), dtype=bool)
 
-    def version(self, method: str) -> Version:
-        return Version(self.cohort, self.shared.mask_, self.models.get(method))
+    def harmonized(self, method: str) -> Harmonized:
+        return Harmonized(self.cohort, self.mask, self.models.get(method))
 
     def run(self, check: Callable[[Study, Any], Rows], tasks: Sequence[Any], label: str) -> Rows:
         """Join ``check(study, task)`` over the tasks, side by side where the memory allows."""
@@ -223,8 +227,8 @@ class Study:
 
         Sites take turns, so the first places are a sample spread evenly over them.
         """
-        tested = self.roster.one_scan_each(self.roster.eligible)
-        place = turns(2 * self.roster.site + tested, self.random("people"))
+        tested = self.sample.one_scan_each(self.sample.eligible)
+        place = turns(2 * self.sample.site + tested, self.random("people"))
         return tested, place + len(place) * ~tested
 
     def edge_labels(self, columns: np.ndarray) -> dict[str, np.ndarray]:
@@ -233,7 +237,7 @@ class Study:
         return {"node_a": labels[first[columns]], "node_b": labels[second[columns]]}
 
 
-def roster_for(cohort: Cohort, model: Harmonizer) -> tuple[Roster, Rows]:
+def coded_sample(cohort: Cohort, model: Harmonizer) -> tuple[Sample, Rows]:
     """Code the scans as the model does, as far as they allow: a saved model needs less."""
     scans, notes = cohort.scans, []
     try:
@@ -256,7 +260,7 @@ def roster_for(cohort: Cohort, model: Harmonizer) -> tuple[Roster, Rows]:
         notes += note("covariates", "restricted", text, "Give their columns for every scan.")
     covariates = np.zeros((len(scans), coded.shape[1]))
     covariates[eligible] = coded
-    return Roster.of(scans, model.site, eligible, covariates, model.coding_.columns), notes
+    return Sample.of(scans, model.site, eligible, covariates, model.coding_.columns), notes
 
 
 def inside(mask: np.ndarray, block: np.ndarray) -> np.ndarray:

@@ -11,8 +11,8 @@ from connharm.cohort import Cohort
 from connharm.design import rows_where
 from connharm.errors import ConnharmError
 from connharm.evaluation.graph_tests import MOST_MATCHED_SITES, compare
-from connharm.evaluation.splits import FEWEST_PAIRS, Roster, first_places, matches, turns
-from connharm.evaluation.study import BUDGETS, Version
+from connharm.evaluation.splits import FEWEST_PAIRS, Sample, first_places, matches, turns
+from connharm.evaluation.study import BUDGETS, Harmonized
 from connharm.graph import NEWLIN_MEASURES_RELATIVE, graph_measures
 from connharm.methods import ConsistencyThreshold, Harmonizer, fit_cohort
 from connharm.methods.vae import SiteVAE
@@ -31,8 +31,8 @@ BOOTSTRAP_SHARE = 0.8
 class Split:
     """The matched scans, those of the first site before those of the second, and everyone else."""
 
-    matched: Roster
-    others: Roster
+    matched: Sample
+    others: Sample
 
     @property
     def pairs(self) -> int:
@@ -49,14 +49,14 @@ class Split:
         return others.row[np.isin(others.person, np.concatenate(chosen))]
 
 
-def roster_of(
+def sample_of(
     scans: pd.DataFrame, site: str, fit_on: str | None, preserved: Collection[str] = ()
-) -> Roster:
-    return Roster.of(scans, site, rows_where(scans, fit_on), np.empty((len(scans), 0)), preserved)
+) -> Sample:
+    return Sample.of(scans, site, rows_where(scans, fit_on), np.empty((len(scans), 0)), preserved)
 
 
 def matched_split(
-    everyone: Roster, random: np.random.Generator, most_pairs: float = np.inf
+    everyone: Sample, random: np.random.Generator, most_pairs: float = np.inf
 ) -> Split | None:
     """Set aside matched people of the two sites that can spare the most, or return None."""
     first_scans = everyone.one_scan_each(everyone.eligible)
@@ -72,7 +72,7 @@ def matched_split(
     return Split(matched, everyone[~np.isin(everyone.person, matched.person)])
 
 
-def measured(version: Version, names: list[str], seed: int) -> pd.DataFrame:
+def measured(version: Harmonized, names: list[str], seed: int) -> pd.DataFrame:
     """These measures of every scan. Those in millimetres are NaN without usable lengths."""
     rows, lengths = np.arange(len(version.cohort.scans)), version.cohort.lengths
     per_scan = [] if lengths is None else [lengths]
@@ -83,10 +83,10 @@ def measured(version: Version, names: list[str], seed: int) -> pd.DataFrame:
 def site_differences(test: Cohort, model: SiteVAE, seed: int) -> pd.DataFrame:
     """Compare the first half of the scans with the second: a row per source and measure."""
     names = model.measures_
-    before = measured(Version(test, model.mask_), names, seed)
+    before = measured(Harmonized(test, model.mask_), names, seed)
     sources = {
         "unharmonized": before,
-        "recomputed": measured(Version(test, model.mask_, model), names, seed),
+        "recomputed": measured(Harmonized(test, model.mask_, model), names, seed),
         "predicted": model.predict_heads(test.edges, covariates=test.scans)[names],
     }
     return pd.concat(
@@ -97,7 +97,7 @@ def site_differences(test: Cohort, model: SiteVAE, seed: int) -> pd.DataFrame:
     )
 
 
-def head_figures(test: Cohort, matched: Roster, model: SiteVAE) -> pd.DataFrame:
+def head_figures(test: Cohort, matched: Sample, model: SiteVAE) -> pd.DataFrame:
     """Sex accuracy and age errors in years, beside those of always guessing the same."""
     predicted = model.predict_heads(test.edges, covariates=test.scans)
     figures: list[tuple] = []
@@ -177,7 +177,7 @@ def evaluate_vae(
     random, notes = np.random.default_rng(seed), []
     # A saved model may be applied to scans without the column that chose its fitted ones.
     fit_on = model.fit_on if refit else None
-    everyone = roster_of(cohort.scans, model.site, fit_on, model.coding_.columns)
+    everyone = sample_of(cohort.scans, model.site, fit_on, model.coding_.columns)
     most = BUDGETS["full"].local_efficiency_scans(len(cohort.nodes))
     affordable = first_places(turns(everyone.site, np.random.default_rng(seed)), most)
     rows = {"vaescans": _per_scan(cohort, everyone, np.flatnonzero(affordable), model, seed)}
@@ -202,11 +202,11 @@ def evaluate_vae(
 
 
 def _per_scan(
-    cohort: Cohort, everyone: Roster, recomputed_for: np.ndarray, model: SiteVAE, seed: int
+    cohort: Cohort, everyone: Sample, recomputed_for: np.ndarray, model: SiteVAE, seed: int
 ) -> pd.DataFrame:
     names, scans = model.measures_, cohort.scans
     predicted = model.predict_heads(cohort.edges, covariates=scans)[names]
-    harmonized = Version(cohort.select(recomputed_for), model.mask_, model)
+    harmonized = Harmonized(cohort.select(recomputed_for), model.mask_, model)
     recomputed = measured(harmonized, names, seed).set_axis(recomputed_for).reindex(everyone.row)
     return pd.DataFrame(
         {

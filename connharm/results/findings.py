@@ -58,11 +58,11 @@ def _counted(count: int, noun: str) -> str:
 
 def _sites(study: Study) -> Iterator[Finding]:
     """What each site's effect was learnt from, told once where the methods agree."""
-    kept = study.shared.mask_.sum()
+    kept = study.first_model.mask_.sum()
     census = pd.concat(
         model.site_summary().rows.assign(method=method) for method, model in study.models.items()
     )
-    for site, rows in census[census["site"].isin(study.roster.sites)].groupby("site", sort=False):
+    for site, rows in census[census["site"].isin(study.sample.sites)].groupby("site", sort=False):
         if (people := rows["people"].min()) < SMALL_SITE[0]:
             text = (
                 f"The effect of site {site!r} was learnt from only {people} people, so its "
@@ -82,7 +82,7 @@ def _sites(study: Study) -> Iterator[Finding]:
 
 
 def _models(study: Study) -> Iterator[Finding]:
-    shared = study.shared
+    shared = study.first_model
     if constant := (shared.mask_ & ~shared.active_).sum():
         text = (
             f"Zero or constant in the fit, and left unchanged: {_counted(constant, 'kept edge')}."
@@ -93,7 +93,7 @@ def _models(study: Study) -> Iterator[Finding]:
 
 
 def _ranges(study: Study) -> Iterator[Finding]:
-    for text, distance in study.shared.outside_range(study.cohort.scans):
+    for text, distance in study.first_model.outside_range(study.cohort.scans):
         yield Finding(WARNING if distance >= FAR_OUTSIDE else NOTE, "range", text)
 
 

@@ -8,7 +8,7 @@ from scipy.sparse.csgraph import maximum_bipartite_matching
 
 from connharm.evaluation.folds import make_folds, with_shuffled_sites
 from connharm.evaluation.splits import first_places, matches, turns
-from connharm.evaluation.study import Budget, Study, roster_for
+from connharm.evaluation.study import Budget, Study, coded_sample
 from connharm.methods import ConsistencyThreshold, fit_cohort
 from connharm.methods.gamma_glm import GammaGLM
 from tests.evaluation.studies import CONSISTENCY, simulated
@@ -20,7 +20,9 @@ def study_of(cohort, scored_scans=1000, **settings):
     threshold = ConsistencyThreshold(CONSISTENCY)
     model = fit_cohort(GammaGLM(**settings), cohort, threshold)
     budget = Budget(1000, 1000, scored_scans, splits=2, shuffles=2, effort=1)
-    return Study(cohort, {"tried": model}, roster_for(cohort, model)[0], budget, threshold, 0, True)
+    return Study(
+        cohort, {"tried": model}, coded_sample(cohort, model)[0], budget, threshold, 0, True
+    )
 
 
 @pytest.mark.parametrize("scored_scans", [1000, 50])
@@ -47,18 +49,18 @@ def test_a_site_too_small_to_halve_stays_in_every_fit():
 
 
 def test_a_shuffle_moves_people_and_keeps_the_design():
-    roster = study_of(COHORT, fit_on="group=control").roster
-    shuffled = with_shuffled_sites(roster, np.random.default_rng(0))
-    assert (shuffled.site != roster.site).mean() > 0.4
-    assert pd.Series(shuffled.site).groupby(roster.visitor).nunique().max() == 1
-    assert (shuffled.travels == roster.travels).all()
-    for rows in (roster.eligible, ~roster.eligible):
-        assert (shuffled[rows].people_per_site == roster[rows].people_per_site).all()
+    sample = study_of(COHORT, fit_on="group=control").sample
+    shuffled = with_shuffled_sites(sample, np.random.default_rng(0))
+    assert (shuffled.site != sample.site).mean() > 0.4
+    assert pd.Series(shuffled.site).groupby(sample.visitor).nunique().max() == 1
+    assert (shuffled.travels == sample.travels).all()
+    for rows in (sample.eligible, ~sample.eligible):
+        assert (shuffled[rows].people_per_site == sample[rows].people_per_site).all()
 
 
 def test_tests_get_one_scan_of_each_person_and_travellers_are_shared_out():
-    roster = study_of(simulated(12, 8, travellers=12, repeat_share=0.5)).roster
-    chosen = roster[roster.one_scan_each(roster.eligible)]
+    sample = study_of(simulated(12, 8, travellers=12, repeat_share=0.5)).sample
+    chosen = sample[sample.one_scan_each(sample.eligible)]
     assert sorted(chosen.person) == list(range(12))
     assert chosen.people_per_site.tolist() == [4, 4, 4]
 
@@ -71,11 +73,11 @@ def test_a_sample_is_even_over_strata_as_far_as_they_reach():
 
 @pytest.mark.parametrize("seed", range(3))
 def test_matching_is_valid_and_maximal(seed):
-    roster = study_of(simulated(120, 8, 2, seed=seed)).roster
-    ((a, b),) = matches(roster)
+    sample = study_of(simulated(120, 8, 2, seed=seed)).sample
+    ((a, b),) = matches(sample)
     assert (a.sex == b.sex).all()
     assert np.abs(a.age - b.age).max() <= 1 + 1e-9
     assert len({*a.person, *b.person}) == 2 * len(a)
-    first, second = (roster[rows] for rows in roster.site_rows)
+    first, second = (sample[rows] for rows in sample.site_rows)
     allowed = (first.sex[:, None] == second.sex) & (abs(first.age[:, None] - second.age) < 1 + 1e-9)
     assert len(a) == (maximum_bipartite_matching(csr_array(allowed)) >= 0).sum()

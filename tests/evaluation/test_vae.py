@@ -11,7 +11,7 @@ from connharm import load_model
 from connharm.errors import DataError
 from connharm.evaluation import vae
 from connharm.evaluation.study import Budget
-from connharm.evaluation.vae import evaluate_vae, matched_split, roster_of
+from connharm.evaluation.vae import evaluate_vae, matched_split, sample_of
 from connharm.graph import RELATIVE, graph_measures
 from connharm.methods import fit_cohort
 from connharm.methods.vae import SiteVAE
@@ -114,7 +114,7 @@ def test_a_saved_models_figures_equal_their_definitions(cohort, model):
     cohort = replace(cohort, scans=cohort.scans.drop(columns="group"), lengths=None)
     tables = tables_of(cohort, model, bootstraps=5, refit=False)
     assert set(tables["vaematched"]["sample"]) == {"saved-model"}
-    random, everyone = np.random.default_rng(0), roster_of(cohort.scans, "site", None)
+    random, everyone = np.random.default_rng(0), sample_of(cohort.scans, "site", None)
     test = cohort.select(matched_split(everyone, random).matched.row)
     predicted = model.predict_heads(test.edges, covariates=test.scans)
     rows = tables["vaebootstraps"].set_index(["source", "measure"])

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from connharm.evaluation.vae import matched_split, roster_of, site_differences
+from connharm.evaluation.vae import matched_split, sample_of, site_differences
 from connharm.methods import fit_cohort
 from connharm.methods.vae import SiteVAE
 from connharm.simulate import simulate_cohort
@@ -14,7 +14,7 @@ CONSISTENCY = 0.4
 
 def matched_d(cohort, seed, pairs=np.inf):
     """Mean |d| of the twelve measures by source, with all the unmatched people as training."""
-    everyone = roster_of(cohort.scans, "site", None)
+    everyone = sample_of(cohort.scans, "site", None)
     split = matched_split(everyone, np.random.default_rng(seed), pairs)
     assert pairs in (np.inf, split.pairs)
     training, test = cohort.select(split.others.row), cohort.select(split.matched.row)
