@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy import special
+from scipy import sparse, special
 
 SIGNIFICANCE = 0.05
 CHANCE = 0.5
@@ -47,6 +47,37 @@ def complete_parts(values: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]
 
 def squares(values: np.ndarray) -> np.ndarray:
     return np.einsum("ij,ij->j", values, values)
+
+
+def group_sums(
+    values: np.ndarray, groups: np.ndarray, weights: np.ndarray | None = None, count: int = 0
+) -> np.ndarray:
+    """Each group's weighted sum of the rows of ``values``, which may have any number of axes.
+
+    ``groups`` are codes from 0. The result has a row for each, and at least ``count`` rows.
+    """
+    rows, count = len(groups), max(count, groups.max(initial=-1) + 1)
+    weights = np.ones(rows) if weights is None else np.asarray(weights, dtype=float)
+    if values.ndim == 1:
+        return np.bincount(groups, weights * values, count)
+    members = sparse.csc_array((weights, groups, np.arange(rows + 1)), (count, rows))
+    flat = values.reshape(rows, np.prod(values.shape[1:]))
+    return (members @ flat).reshape(count, *values.shape[1:])
+
+
+def group_means(
+    values: np.ndarray, groups: np.ndarray, weights: np.ndarray | None = None, count: int = 0
+) -> np.ndarray:
+    """As `group_sums`, divided by each group's weight. An empty group has a mean of 0."""
+    sizes = np.bincount(groups, weights, count)
+    return (group_sums(values, groups, weights, count).T / np.where(sizes > 0, sizes, 1)).T
+
+
+def within_groups(
+    values: np.ndarray, groups: np.ndarray, weights: np.ndarray | None = None
+) -> np.ndarray:
+    """Each row less its group's mean."""
+    return values - group_means(values, groups, weights)[groups]
 
 
 def indicators(groups: np.ndarray) -> np.ndarray:

@@ -22,11 +22,11 @@ from connharm.analyses.inference import (
 from connharm.cohort import Cohort
 from connharm.design import people_of
 from connharm.design.demographics import AGE, column_of
-from connharm.design.matrix import group_means
 from connharm.errors import DataError, itemized, quoted
 from connharm.methods import Harmonizer
 from connharm.results.dictionary.analyses import described
 from connharm.results.table import Table
+from connharm.stats import group_means
 
 logger = logging.getLogger(__name__)
 

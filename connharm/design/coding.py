@@ -21,7 +21,6 @@ from connharm.design.columns import (
     scan_name,
 )
 from connharm.design.demographics import default_terms
-from connharm.design.matrix import group_means
 from connharm.design.terms import (
     Factor,
     Term,
@@ -31,6 +30,7 @@ from connharm.design.terms import (
     term_name,
 )
 from connharm.errors import DataError, itemized, quoted
+from connharm.stats import within_groups
 
 logger = logging.getLogger(__name__)
 
@@ -105,7 +105,7 @@ class Coding:
         coding, problems = cls(), []
         groups = site if person is None else person
         site_columns = np.eye(site.max() + 1)[site, 1:]
-        kept = {} if person is None else {"site": _within(site_columns, groups)}
+        kept = {} if person is None else {"site": within_groups(site_columns, groups)}
         for term in terms:
             name = term_name(term)
             constant = {f.column for f in term if not _varies(scans[f.column])}
@@ -120,7 +120,7 @@ class Coding:
             raw = coding._term(scans, term)
             centre, scale = raw.mean(axis=0), raw.std(axis=0)
             scale[scale == 0] = 1
-            block = _within((raw - centre) / scale, groups)
+            block = within_groups((raw - centre) / scale, groups)
             causes = _determined_by(block, kept)
             if causes is None:
                 kept[name] = block
@@ -205,10 +205,6 @@ def _is_category(scans: pd.DataFrame, column: str) -> bool:
 
 def _varies(values: pd.Series) -> bool:
     return len(pd.unique(values.array)) > 1
-
-
-def _within(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    return values - group_means(values, groups)[groups]
 
 
 def _determined_by(block: np.ndarray, kept: dict[str, np.ndarray]) -> list[str] | None:

@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from connharm.stats import group_means, within_groups
+
 
 @dataclass(frozen=True)
 class Design:
@@ -74,7 +76,7 @@ class Design:
     @cached_property
     def centred(self) -> np.ndarray:
         """The covariates less their site's means."""
-        return np.ascontiguousarray(self.covariates - self.site_means[self.site])
+        return np.ascontiguousarray(within_groups(self.covariates, self.site))
 
     @cached_property
     def grams(self) -> np.ndarray:
@@ -91,15 +93,8 @@ class Design:
         regressors = np.hstack([indicators, self.covariates])
         if not self.absorbs_people:
             return np.linalg.pinv(regressors)
-        within = regressors - group_means(regressors, self.person)[self.person]
+        within = within_groups(regressors, self.person)
         projector = np.linalg.pinv(within, rtol=1e-10)
         # Differences within people leave the common level open: it is set to the scans' mean.
         projector[: len(self.sites)] += 1 / len(self) - regressors.mean(axis=0) @ projector
         return projector
-
-
-def group_means(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """The mean row of each group, for group codes from 0."""
-    sizes = np.bincount(groups)
-    sums = np.array([np.bincount(groups, column) for column in values.T]).reshape(-1, len(sizes))
-    return sums.T / np.maximum(sizes, 1)[:, None]

@@ -18,10 +18,10 @@ slopes, so that the new sites get nearly the factors that a joint fit would give
 import numpy as np
 
 from connharm.design import Design
-from connharm.design.matrix import group_means
 from connharm.errors import DataError
 from connharm.methods.elementary import exp
 from connharm.runtime.jit import kernel
+from connharm.stats import group_means
 
 MOST_PASSES = 500
 # Changes of the fitted log means. Newton's error is about the square of its last step.
