@@ -31,7 +31,7 @@ install-test:
 	PYTHON=$(PYTHON) tests/packaging/install.sh
 
 docs: $(VENV)/.base
-	$(BIN)/python -m connharm.cli.reference > docs/options.md
+	$(BIN)/python -m connharm.cli.parser > docs/options.md
 	$(BIN)/connharm --bids-exec-spec > descriptor.json
 
 lock:

@@ -13,7 +13,7 @@ import psutil
 from benchmarks.commands import CONNHARM
 from benchmarks.figures import Figure
 from connharm import simulate_cohort
-from connharm.workflows.demo import write_dataset
+from connharm.workflows.demo_dataset import write_dataset
 
 SCANS, NODES, SITES, MEM_MB = 10_000, 456, 20, 4000
 DISK_NEEDED = 45e9

@@ -20,7 +20,7 @@ from connharm import ConsistencyThreshold, simulate_cohort, to_matrices
 from connharm.cohort import Cohort
 from connharm.runtime.parallel import map_tasks, resources
 from connharm.simulate import Simulation
-from connharm.workflows.demo import write_dataset
+from connharm.workflows.demo_dataset import write_dataset
 from tests.producers import write_bids
 
 CONNHARM = Path(sys.executable).with_name("connharm")

@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from connharm.methods.vae import SiteVAE as SiteVAE
     from connharm.runtime.parallel import using as using
     from connharm.simulate import simulate_cohort as simulate_cohort
-    from connharm.workflows.python import load_cohort as load_cohort
+    from connharm.workflows.load import load_cohort as load_cohort
 
 _MODULES = {
     "Cohort": "cohort",
@@ -35,7 +35,7 @@ _MODULES = {
     "ConsistencyThreshold": "methods.consistency",
     "Harmonizer": "methods",
     "graph_measures": "graph",
-    "load_cohort": "workflows.python",
+    "load_cohort": "workflows.load",
     "load_model": "methods",
     "simulate_cohort": "simulate",
     "to_edges": "cohort",

@@ -4,11 +4,16 @@ from typing import NamedTuple
 
 
 class Method(NamedTuple):
-    """Where a method's estimator is, under ``connharm.methods``, and what it does."""
+    """Where a method's estimator is, under ``connharm.methods``, and what it does.
+
+    ``libraries`` are the optional ones that its fit needs, which the extra of its name installs.
+    """
 
     module: str
     estimator: str
     description: str
+    libraries: tuple[str, ...] = ()
+    uses_lengths: bool = False
 
 
 METHODS = {
@@ -18,7 +23,13 @@ METHODS = {
     "covbat": Method("covbat", "CovBat", "ComBat, then matches the covariance of edges"),
     "log-combat": Method("log_scale", "LogComBat", "ComBat on log weights"),
     "log-covbat": Method("log_scale", "LogCovBat", "CovBat on log weights"),
-    "vae": Method("vae", "SiteVAE", "a site-conditional variational autoencoder"),
+    "vae": Method(
+        "vae",
+        "SiteVAE",
+        "a site-conditional variational autoencoder",
+        ("torch",),
+        uses_lengths=True,
+    ),
 }
 DEFAULT_METHOD = "hurdle"
 # A method has inflated a weight that it raises to this many times the edge's largest input.

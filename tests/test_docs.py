@@ -7,7 +7,7 @@ import pytest
 
 from connharm import simulate_cohort
 from connharm.cli.main import main
-from connharm.workflows.demo import write_dataset
+from connharm.workflows.demo_dataset import write_dataset
 from tests.cohorts import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -60,7 +60,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(options: argparse.Namespace) -> int:
     from connharm.simulate import simulate_cohort
-    from connharm.workflows.demo import write_dataset
+    from connharm.workflows.demo_dataset import write_dataset
 
     simulation = simulate_cohort(options.people, options.nodes, options.sites, options.seed)
     study, harmonized = options.output_dir / STUDY, options.output_dir / HARMONIZED

@@ -11,8 +11,8 @@ from contextlib import contextmanager
 
 from connharm.cli.parser import parse
 from connharm.errors import ConnharmError, LimitError, OutputError, StorageError
+from connharm.workflows.log import PlainFormatter
 from connharm.workflows.options import Options
-from connharm.workflows.run_log import PlainFormatter
 
 logger = logging.getLogger("connharm")
 

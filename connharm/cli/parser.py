@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 
 from connharm.catalogue import DEFAULT_METHOD, METHODS
 from connharm.cli import values
+from connharm.cli.reference import boutiques_descriptor, options_page
 from connharm.errors import LevelError, UsageError, choices, near_match
 from connharm.version import __version__
 from connharm.workflows.options import (
@@ -30,8 +31,6 @@ class Parser(argparse.ArgumentParser):
 
 class _PrintDescriptor(argparse.Action):
     def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> NoReturn:
-        from connharm.cli.reference import boutiques_descriptor
-
         print(boutiques_descriptor(parser), end="")
         parser.exit()
 
@@ -391,3 +390,7 @@ def parse(arguments: Sequence[str]) -> Options:
 def _hyphenated(argument: str) -> str:
     name, equals, value = argument.partition("=")
     return name.replace("_", "-") + equals + value if name.startswith("--") else argument
+
+
+if __name__ == "__main__":
+    print(options_page(build_parser()), end="")

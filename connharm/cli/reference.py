@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 from connharm import errors
-from connharm.cli.parser import build_parser
 from connharm.version import __version__
 
 # The names that the BIDS execution specification gives to these inputs.
@@ -101,7 +100,3 @@ def _type(action: argparse.Action) -> str:
     if action.type is Path and action.dest not in ("output_dir", "work_dir"):
         return "File"
     return "Number" if _result_type(action) in (int, float) else "String"
-
-
-if __name__ == "__main__":
-    print(options_page(build_parser()), end="")

@@ -101,6 +101,9 @@ class Harmonizer(EdgeTransformer, ABC):
         self.fit_on = fit_on
         self.ignore_columns = ignore_columns
 
+    def require_backend(self) -> None:
+        """Stop if the fit needs a library or a device that is not there."""
+
     @abstractmethod
     def _fit(self, data: Training) -> Parameters:
         """Learn numeric arrays, none of which may hold a scan's row or a person's effect."""

@@ -2,22 +2,32 @@
 
 import logging
 import time
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from connharm.bids.derivatives import GroupStore, list_participants, locked, start_dataset
+from connharm.catalogue import METHODS
 from connharm.checks.sites import require_site_column
+from connharm.evaluation import evaluate
 from connharm.methods import Harmonizer
-from connharm.workflows import fitting
-from connharm.workflows.assessing import assess, check_analyses
-from connharm.workflows.inputs import Inputs, gather_inputs
-from connharm.workflows.loading import Loaded, load
-from connharm.workflows.options import DEFAULT_SITE_COLUMN, Options
-from connharm.workflows.records import write_models, write_results
-from connharm.workflows.reporting import write_report
-from connharm.workflows.saved_model import open_model
-from connharm.workflows.staleness import clear_for_group
-from connharm.workflows.workspace import Workspace
-from connharm.workflows.writing import store_of, write_harmonized, write_thresholded
+from connharm.results.table import Table
+from connharm.runtime.workspace import Workspace
+from connharm.workflows import fit
+from connharm.workflows.fit import threshold_of
+from connharm.workflows.load import Loaded, load
+from connharm.workflows.options import DEFAULT_BOOTSTRAPS, DEFAULT_SITE_COLUMN, Options
+from connharm.workflows.plan import Plan, make_plans
+from connharm.workflows.reruns import clear_for_group
+from connharm.workflows.saved_model import mask_settings, open_model
+from connharm.workflows.write import (
+    store_of,
+    write_harmonized,
+    write_models,
+    write_report,
+    write_results,
+    write_thresholded,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -28,10 +38,10 @@ def run_group(options: Options, output: Path, workspace: Workspace) -> list[Path
     """Every atlas is read and fitted first, so that bad input stops the run before any writing."""
     started = time.time()
     saved = open_model(options)
-    names = fitting.method_names(options) if saved is None else [saved.name]
+    names = fit.method_names(options) if saved is None else [saved.name]
     fitted = [
-        _fit(inputs, names, saved, workspace)
-        for inputs in gather_inputs(options, saved, inherit_from=output)
+        _fit(plan, names, saved, workspace)
+        for plan in make_plans(options, saved, inherit_from=output)
     ]
     start_dataset(output, (scan for loaded, _ in fitted for scan in loaded.scans))
     reports = [_publish(output, loaded, models, started) for loaded, models in fitted]
@@ -40,20 +50,20 @@ def run_group(options: Options, output: Path, workspace: Workspace) -> list[Path
 
 
 def _fit(
-    inputs: Inputs, names: list[str], saved: Harmonizer | None, workspace: Workspace
+    plan: Plan, names: list[str], saved: Harmonizer | None, workspace: Workspace
 ) -> tuple[Loaded, Models]:
-    options = inputs.options
+    options = plan.options
     site = saved.site if saved is not None else options.site_column or DEFAULT_SITE_COLUMN
-    covariates = inputs.covariates(fitting.columns_named(options, saved), site)
+    covariates = plan.covariates(fit.columns_named(options, saved), site)
     require_site_column(covariates, site)
-    needed = fitting.columns_needed(options, saved, covariates)
-    lengths = options.evaluation != "none" or "vae" in names
-    loaded = load(inputs, covariates, needed, workspace, lengths=lengths)
+    needed = fit.columns_needed(options, saved, covariates)
+    lengths = options.evaluation != "none" or any(METHODS[name].uses_lengths for name in names)
+    loaded = load(plan, covariates, needed, workspace, lengths=lengths)
     if saved is None:
-        models = fitting.fit_models(loaded, names)
+        models = fit.fit_models(loaded, names)
     else:
-        models = {saved.name: fitting.prepare_saved(saved, loaded)}
-    check_analyses(loaded, models[names[0]])
+        models = {saved.name: fit.prepare_saved(saved, loaded)}
+    _check_analyses(loaded, models[names[0]])
     return loaded, models
 
 
@@ -68,5 +78,65 @@ def _publish(output: Path, loaded: Loaded, models: Models, started: float) -> Pa
         for model in models.values():
             write_harmonized(store, loaded, model)
         list_participants(output, loaded.scans, create=True)
-        write_results(group, loaded, models, assess(loaded, models))
+        write_results(group, loaded, models, _evaluate(loaded, models))
         return write_report(group)
+
+
+def _check_analyses(loaded: Loaded, model: Harmonizer) -> None:
+    """Stop now if an analysis could not run later."""
+    options, scans = loaded.plan.options, loaded.cohort.scans
+    if options.brain_age is not None:
+        from connharm.analyses.brain_age import check_brain_age
+
+        refit = options.model is None
+        check_brain_age(scans, model, site=options.brain_age, seed=options.seed, refit=refit)
+    if options.contrast is not None:
+        from connharm.analyses.contrast import check_contrast
+
+        check_contrast(scans, model, **_contrast(options))
+    if options.clinical:
+        from connharm.analyses.clinical import check_clinical
+
+        check_clinical(scans, model, columns=options.clinical, subset=options.subset)
+
+
+def _evaluate(loaded: Loaded, models: Mapping[str, Harmonizer]) -> dict[str, Table]:
+    """All the result tables, by name."""
+    options, cohort = loaded.plan.options, loaded.cohort
+    shared: dict[str, Any] = {
+        "consistency": threshold_of(mask_settings(next(iter(models.values())))),
+        "seed": options.seed,
+        "refit": options.model is None,
+    }
+    on_measures = bool(options.contrast or options.clinical)
+    tables = evaluate(cohort, models, level=options.evaluation, all_scans=on_measures, **shared)
+    if "vae" in models:
+        from connharm.evaluation.vae import evaluate_vae
+
+        bootstraps = options.vae_bootstraps
+        if bootstraps is None:
+            bootstraps = DEFAULT_BOOTSTRAPS[options.evaluation]
+        tables |= evaluate_vae(cohort, models["vae"], bootstraps=bootstraps, **shared)
+    if options.brain_age is not None:
+        from connharm.analyses.brain_age import brain_age
+
+        logger.info("Predicting age")
+        tables |= brain_age(cohort, models, site=options.brain_age, **shared)
+    measures = dict(iter(tables["graphscans"].rows.groupby("method"))) if on_measures else {}
+    if options.contrast is not None:
+        from connharm.analyses.contrast import contrast
+
+        tables |= contrast(cohort, models, measures, **_contrast(options))
+    if options.clinical:
+        from connharm.analyses.clinical import clinical
+
+        tables |= clinical(
+            cohort, models, measures, columns=options.clinical, subset=options.subset
+        )
+    return tables
+
+
+def _contrast(options: Options) -> dict[str, Any]:
+    assert options.contrast is not None
+    column, case, control = options.contrast
+    return {"column": column, "case": case, "control": control, "subset": options.subset}

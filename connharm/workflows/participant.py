@@ -4,26 +4,45 @@ from __future__ import annotations
 
 import logging
 import time
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from connharm.bids.derivatives import MatrixStore, list_participants, start_dataset
-from connharm.runtime.blocks import EdgeArray
-from connharm.workflows.inputs import Inputs, gather_inputs
-from connharm.workflows.loading import Loaded, NothingLeftError, load
-from connharm.workflows.options import Options
-from connharm.workflows.pages import write_pages
-from connharm.workflows.saved_model import adopt, columns_to_apply, open_model
-from connharm.workflows.staleness import clear_for_participants, clear_scans
-from connharm.workflows.workspace import Workspace
-from connharm.workflows.writing import store_of, write_harmonized, write_thresholded
+from connharm.bids.derivatives import (
+    MatrixStore,
+    list_participants,
+    page_path,
+    scan_folder,
+    source_uris,
+    start_dataset,
+)
+from connharm.cohort import to_matrices
+from connharm.report.participant import ScanView, render_participant
+from connharm.runtime.blocks import EdgeArray, spans
+from connharm.runtime.files import write_if_changed
+from connharm.runtime.parallel import map_tasks
+from connharm.runtime.workspace import Workspace
+from connharm.version import __version__
+from connharm.workflows.load import Loaded, NothingLeftError, load
+from connharm.workflows.options import Options, flag
+from connharm.workflows.plan import Plan, make_plans
+from connharm.workflows.reruns import clear_for_participants, clear_scans
+from connharm.workflows.saved_model import columns_to_apply, complete_provenance, open_model
+from connharm.workflows.write import store_of, write_harmonized, write_thresholded
 
 if TYPE_CHECKING:
     from connharm.methods import Harmonizer
 
 logger = logging.getLogger(__name__)
+
+PAGES_PER_TASK = 32
+# The fields of a ScanView, with each matrix still as one row of its array.
+Fields = dict[str, Any]
+MATRICES = ("before", "after", "harmonized")
 
 
 def run_participant(options: Options, output: Path, workspace: Workspace) -> None:
@@ -32,13 +51,13 @@ def run_participant(options: Options, output: Path, workspace: Workspace) -> Non
     if options.method and model is None:
         logger.info("Methods are fitted at the group level, so --method has no effect here.")
     atlases, empty = [], []
-    for inputs in gather_inputs(options, model):
+    for plan in make_plans(options, model):
         try:
-            atlases.append(_load(inputs, model, workspace))
+            atlases.append(_load(plan, model, workspace))
         except NothingLeftError as error:
             # One person's job must not fail a whole array that was told to leave such scans out.
             logger.warning("%s", error)
-            empty.append(inputs.selection)
+            empty.append(plan.selection)
     for selection in empty:
         store = MatrixStore(output, selection.atlas, selection.measure)
         clear_scans(store, selection.scans, lambda *_: False, started)
@@ -55,9 +74,20 @@ def run_participant(options: Options, output: Path, workspace: Workspace) -> Non
         if model is not None:
             harmonized = model.name, write_harmonized(store, loaded, model)
             _warn_of_inflation(loaded, model, harmonized[1])
-    write_pages(output, atlases, harmonized)
+    _write_pages(output, atlases, harmonized)
     list_participants(output, scans, create=False)
     logger.info("Done. The results are in %s", output)
+
+
+def _load(plan: Plan, model: Harmonizer | None, workspace: Workspace) -> Loaded:
+    if model is None:
+        covariates = plan.covariates([]) if plan.settings.columns else plan.identities()
+        return load(plan, covariates, [], workspace, raw=True)
+    covariates = plan.covariates(model.coding_.columns, model.site)
+    loaded = load(plan, covariates, columns_to_apply(model), workspace, raw=True)
+    complete_provenance(model, loaded)
+    model.design_of(loaded.cohort.scans)
+    return loaded
 
 
 def _warn_of_inflation(loaded: Loaded, model: Harmonizer, harmonized: EdgeArray) -> None:
@@ -72,12 +102,45 @@ def _warn_of_inflation(loaded: Loaded, model: Harmonizer, harmonized: EdgeArray)
             )
 
 
-def _load(inputs: Inputs, model: Harmonizer | None, workspace: Workspace) -> Loaded:
-    if model is None:
-        covariates = inputs.covariates([]) if inputs.settings.columns else inputs.identities()
-        return load(inputs, covariates, [], workspace, raw=True)
-    covariates = inputs.covariates(model.coding_.columns, model.site)
-    loaded = load(inputs, covariates, columns_to_apply(model), workspace, raw=True)
-    adopt(model, loaded)
-    model.design_of(loaded.cohort.scans)
-    return loaded
+def _write_pages(
+    output: Path, atlases: Sequence[Loaded], harmonized: tuple[str, EdgeArray] | None
+) -> None:
+    """Write each session's page. ``harmonized`` is the method and its edges, if one was applied."""
+    method, edges = harmonized or (None, None)
+    pages: dict[Path, list[Fields]] = defaultdict(list)
+    for loaded in atlases:
+        selection, labels = loaded.plan.selection, tuple(loaded.cohort.nodes["label"])
+        arrays = dict(zip(MATRICES, (loaded.raw, loaded.cohort.edges, edges), strict=True))
+        for row, (scan, divisor) in enumerate(zip(loaded.scans, loaded.divisors, strict=True)):
+            pages[page_path(output, scan_folder(output, scan))].append(
+                {
+                    "name": f"{scan.name}_atlas-{selection.atlas}_meas-{selection.measure}",
+                    "source": source_uris(scan)[0],
+                    "labels": labels,
+                    "method": method,
+                    "divisor": divisor,
+                    **{key: a if a is None else a[row : row + 1] for key, a in arrays.items()},
+                }
+            )
+    settings = {flag(name): str(v) for name, v in atlases[0].plan.settings.portable.items()}
+    work = list(pages.items())
+    for _ in map_tasks(
+        partial(_write_some_pages, settings | {"connharm": __version__}),
+        [work[span] for span in spans(len(work), 1, PAGES_PER_TASK)],
+        python_bound=True,
+        label="Writing the participant pages",
+    ):
+        pass
+
+
+def _write_some_pages(
+    settings: Mapping[str, str], pages: Sequence[tuple[Path, list[Fields]]]
+) -> None:
+    for path, scans in pages:
+        views = [ScanView(**fields | _matrices(fields)) for fields in scans]
+        write_if_changed(path, render_participant(path.stem, views, settings).encode())
+
+
+def _matrices(fields: Fields) -> Fields:
+    present = [key for key in MATRICES if fields[key] is not None]
+    return {key: to_matrices(np.asarray(fields[key])[0]) for key in present}

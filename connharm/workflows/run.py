@@ -14,10 +14,10 @@ from threadpoolctl import threadpool_limits
 from connharm.bids.derivatives import check_output_folder, encode_json
 from connharm.runtime import parallel
 from connharm.runtime.files import write_whole
+from connharm.runtime.workspace import Workspace, granted_memory_mb, workers_within
 from connharm.version import __version__
+from connharm.workflows.log import recording
 from connharm.workflows.options import Options
-from connharm.workflows.run_log import recording
-from connharm.workflows.workspace import Workspace, granted_memory_mb, workers_within
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ def run(options: Options) -> list[Path]:
     # The libraries' own threads would make the last digits depend on the workers.
     with parallel.using(nprocs, mem_mb, options.scheduler), threadpool_limits(1):
         if options.reports_only:
-            from connharm.workflows.reporting import rebuild_reports
+            from connharm.workflows.write import rebuild_reports
 
             return rebuild_reports(output)
         check_output_folder(output, options.bids_dir)

@@ -13,9 +13,9 @@ from connharm.design.demographics import kind_of
 from connharm.design.terms import parse_terms, term_name
 from connharm.errors import ModelError
 from connharm.formats.sheets import fold
-from connharm.workflows.loading import Loaded
+from connharm.workflows.load import Loaded
 from connharm.workflows.options import Options
-from connharm.workflows.settings import require_agreement
+from connharm.workflows.plan import require_agreement
 
 if TYPE_CHECKING:
     from connharm.methods import Harmonizer
@@ -74,7 +74,7 @@ def columns_to_apply(model: Harmonizer) -> list[str]:
     return [model.site, *(model.coding_.columns if model.applies_covariates else ())]
 
 
-def adopt(model: Harmonizer, loaded: Loaded) -> None:
+def complete_provenance(model: Harmonizer, loaded: Loaded) -> None:
     """Complete the record of a model that was saved, or extended, from Python."""
     if not model.provenance_:
         _check_unrecorded(model, loaded)
@@ -112,10 +112,10 @@ def provenance(loaded: Loaded, mask: Mapping[str, Any], fit_ids: dict[str, str])
     part of the model was learnt from.
     """
     return {
-        "atlas": loaded.inputs.selection.atlas,
-        "measure": loaded.inputs.selection.measure,
+        "atlas": loaded.plan.selection.atlas,
+        "measure": loaded.plan.selection.measure,
         "nodes": loaded.cohort.nodes["label"].tolist(),
-        "participant": loaded.inputs.settings.portable,
+        "participant": loaded.plan.settings.portable,
         **mask,
         "recoded_columns": sorted(fold(name) for name in loaded.cohort.scans if kind_of(name)),
         "fit_ids": fit_ids,

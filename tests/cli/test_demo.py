@@ -15,7 +15,7 @@ from connharm.cohort import to_matrices
 from connharm.errors import OutputError
 from connharm.runtime.parallel import using
 from connharm.simulate import simulate_cohort
-from connharm.workflows.demo import write_dataset
+from connharm.workflows.demo_dataset import write_dataset
 
 TINY = ["--people", "12", "--nodes", "6", "--sites", "2", "--data-only"]
 
@@ -59,7 +59,7 @@ def test_the_dataset_and_its_derivative_pass_the_validator(tmp_path, travellers)
 
 
 def test_lean_hdf5_datasets_are_the_same_with_any_workers(tmp_path, monkeypatch):
-    monkeypatch.setattr("connharm.workflows.demo.TASK_VALUES", 50)
+    monkeypatch.setattr("connharm.workflows.demo_dataset.TASK_VALUES", 50)
     for workers in (1, 2):
         with using(nprocs=workers):
             root, simulation = tmp_path / str(workers), simulate_cohort(10, 6, 2)

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import connharm
-from connharm.workflows.demo import write_dataset
+from connharm.workflows.demo_dataset import write_dataset
 from tests.commands import QUICK, matrix_files, read_edges, run, stops, study_of, with_scans
 
 

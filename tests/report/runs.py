@@ -40,7 +40,7 @@ class Run(NamedTuple):
 def group_run(study, output, *options):
     """Run the group level without drawing its report, and read what the report is made from."""
     blank = GroupReport("", {}, "", "")
-    with patch("connharm.workflows.reporting.render_group", return_value=blank):
+    with patch("connharm.report.group.render_group", return_value=blank):
         commands.run(study, output, "group", *options)
     (store,) = GroupStore.finished(output)
     record = json.loads(store.record.read_text())

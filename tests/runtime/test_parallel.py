@@ -12,7 +12,7 @@ from connharm.errors import WorkerError
 from connharm.runtime import parallel
 from connharm.runtime.blocks import spans
 from connharm.runtime.diskarray import DiskArray
-from connharm.workflows.workspace import granted_memory_mb, workers_within
+from connharm.runtime.workspace import granted_memory_mb, workers_within
 
 
 def threads_inside(_):

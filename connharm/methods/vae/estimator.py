@@ -84,6 +84,9 @@ class SiteVAE(Harmonizer):
         """The measures that the heads predict: with ``*_mm`` ones if the fit had lengths."""
         return heads.measure_names(self.parameters_)
 
+    def require_backend(self) -> None:
+        require_backend(self.device)
+
     def predict_heads(self, X: Any, *, covariates: pd.DataFrame | None = None) -> pd.DataFrame:
         """Predict each scan's network measures at the target site, and its age and sex.
 

@@ -58,7 +58,7 @@ class Workspace(ExitStack):
         if shutil.disk_usage(self._folder).free < 2 * size:
             raise StorageError(
                 f"The cohort needs {2 * size / 1e9:.1f} GB of work space, and "
-                f"{str(self._parent)!r} has less. Name a larger disk with --work-dir."
+                f"{str(self._parent)!r} has less. Name a larger disk with `work_dir`."
             )
         logger.info("Keeping %.2f GB in %s", size / 1e9, self._folder)
         return DiskArray.create(self._folder, shape)

@@ -27,8 +27,8 @@ from connharm.bids.derivatives import (
 from connharm.bids.scans import Scan
 from connharm.errors import OutputError
 from connharm.runtime.files import remove_partials
-from connharm.workflows.loading import Loaded
-from connharm.workflows.writing import harmonized_sidecars, method_fields, thresholded_sidecars
+from connharm.workflows.load import Loaded
+from connharm.workflows.write import harmonized_sidecars, method_fields, thresholded_sidecars
 
 if TYPE_CHECKING:
     from connharm.methods import Harmonizer
@@ -36,7 +36,7 @@ if TYPE_CHECKING:
 logger = logging.getLogger(__name__)
 
 
-class Currency:
+class Freshness:
     """Tells whether a stored result agrees with this run."""
 
     def __init__(self, store: MatrixStore, loaded: Loaded, models: Sequence[Harmonizer]) -> None:
@@ -79,19 +79,19 @@ def clear_for_participants(
     store: MatrixStore, loaded: Loaded, model: Harmonizer | None, started: float
 ) -> None:
     """Look only at this job's own scans, since other jobs may be at work on the rest."""
-    currency = Currency(store, loaded, [] if model is None else [model])
+    freshness = Freshness(store, loaded, [] if model is None else [model])
     for sidecar in GroupStore(store.root, store.atlas, store.measure).models().values():
         # The model may know fewer or more sites than the stored one, but must share its first.
-        if not currency.of_fit(sidecar, list(sidecar.get("FitIDs", {}).values())[:1]):
+        if not freshness.of_fit(sidecar, list(sidecar.get("FitIDs", {}).values())[:1]):
             raise OutputError(
                 f"{str(store.root)!r} holds the results of another fit than this model's, and the "
                 "two must not be mixed. Choose another OUTPUT_DIR."
             )
 
     def is_current(entry: Stored, sidecar: Mapping[str, Any]) -> bool:
-        return entry.scan not in loaded.excluded and currency.of_matrix(entry, sidecar)
+        return entry.scan not in loaded.excluded and freshness.of_matrix(entry, sidecar)
 
-    clear_scans(store, loaded.inputs.selection.scans, is_current, started)
+    clear_scans(store, loaded.plan.selection.scans, is_current, started)
 
 
 def clear_scans(
@@ -116,13 +116,13 @@ def clear_scans(
 def clear_for_group(
     store: MatrixStore, loaded: Loaded, models: Sequence[Harmonizer], started: float
 ) -> None:
-    group, currency = (
+    group, freshness = (
         GroupStore(store.root, store.atlas, store.measure),
-        Currency(store, loaded, models),
+        Freshness(store, loaded, models),
     )
     group.remove_results()
     for desc, sidecar in group.models().items():
-        if not currency.of_fit(sidecar, list(sidecar.get("FitIDs", {}).values())):
+        if not freshness.of_fit(sidecar, list(sidecar.get("FitIDs", {}).values())):
             group.retire_model(desc)
     folders = all_folders(store.root)
     stored = {entry: entry.sidecar() for entry in store.entries(folders)}
@@ -130,7 +130,7 @@ def clear_for_group(
     stale = [
         entry
         for entry, sidecar in stored.items()
-        if entry.scan in gone or not sidecar or not currency.of_matrix(entry, sidecar)
+        if entry.scan in gone or not sidecar or not freshness.of_matrix(entry, sidecar)
     ]
     group_folder = store.root / "group"
     shared = [store.root, store.root / "logs", group_folder, group_folder / "figures"]

@@ -16,31 +16,117 @@ from connharm.design.terms import DEFAULT_TERMS, columns_of, parse_condition
 from connharm.errors import quoted
 from connharm.methods import ConsistencyThreshold, Harmonizer, fit_masked, method_class
 from connharm.version import __version__
-from connharm.workflows.loading import Loaded
+from connharm.workflows.load import Loaded
 from connharm.workflows.options import (
     DEFAULT_CONSISTENCY,
     DEFAULT_MASK_RULE,
     DEFAULT_SITE_COLUMN,
     Options,
 )
-from connharm.workflows.saved_model import adopt, columns_to_apply, mask_settings, provenance
+from connharm.workflows.saved_model import (
+    columns_to_apply,
+    complete_provenance,
+    mask_settings,
+    provenance,
+)
 
 logger = logging.getLogger(__name__)
 
 
 def method_names(options: Options) -> list[str]:
-    """The methods to fit. Stops at once if the VAE was named and cannot run."""
+    """The methods to fit. Stops at once if one was named and cannot run."""
     names = list(dict.fromkeys(options.method or [DEFAULT_METHOD]))
     if "all" in names:
-        has_vae = "vae" in names or find_spec("torch") is not None
-        names = [name for name in METHODS if name != "vae" or has_vae]
-        if not has_vae:
-            logger.warning("Leaving out vae, which needs torch: pip install '.[vae]'")
-    if "vae" in names:
-        from connharm.methods.vae import require_backend
-
-        require_backend(options.device)
+        names = [name for name in METHODS if name in names or _is_installed(name)]
+    for name in names:
+        _estimator(name, options).require_backend()
     return names
+
+
+def _is_installed(name: str) -> bool:
+    missing = [library for library in METHODS[name].libraries if find_spec(library) is None]
+    if missing:
+        logger.warning(
+            "Leaving out %s, which needs %s: pip install '.[%s]'", name, *missing[:1], name
+        )
+    return not missing
+
+
+def _estimator(name: str, options: Options, **shared: Any) -> Harmonizer:
+    """An unfitted method, with those of the run's settings that it takes."""
+    offered = shared | {
+        "ignore_columns": list(options.ignore_column),
+        "offset": options.offset,
+        "preset": options.vae_preset,
+        "learning": options.vae_learning,
+        "epochs": options.vae_epochs,
+        "device": options.device,
+        "seed": options.seed,
+    }
+    estimator = method_class(name)()
+    return estimator.set_params(
+        **{key: offered[key] for key in estimator.get_params() & offered.keys()}
+    )
+
+
+def fit_models(loaded: Loaded, names: list[str]) -> dict[str, Harmonizer]:
+    """Fit each method on the cohort's consistent edges."""
+    options, cohort = loaded.plan.options, loaded.cohort
+    masking = {
+        "consistency": options.consistency or DEFAULT_CONSISTENCY,
+        "mask_rule": options.mask_rule or DEFAULT_MASK_RULE,
+        "mask_on": options.mask_on,
+    }
+    shared = {
+        "site": options.site_column or DEFAULT_SITE_COLUMN,
+        "preserve": _preserved_terms(options, cohort.scans),
+        "reference_site": options.reference_site,
+        "fit_on": options.fit_on,
+    }
+    not_found = _announce_demographics(options, cohort.scans)
+    fit_id = _fit_id(loaded, None, shared, masking)
+    mask, models = threshold_of(masking).mask_of(cohort), {}
+    for name in names:
+        logger.info("Fitting %s", name)
+        models[name] = model = fit_masked(_estimator(name, options, **shared), cohort, mask)
+        model.design_of(cohort.scans)  # Scans outside --fit-on may have a level that it lacks.
+        model.provenance_ = provenance(loaded, masking, dict.fromkeys(model.sites_, fit_id))
+        model.provenance_["not_found"] = not_found
+    logger.info("Sites: %s. Preserved: %s.", quoted(model.sites_), quoted(model.coding_.terms))
+    return models
+
+
+def prepare_saved(model: Harmonizer, loaded: Loaded) -> Harmonizer:
+    """The saved model, extended if that was asked for, once it is known to cover every scan."""
+    options, cohort = loaded.plan.options, loaded.cohort
+    complete_provenance(model, loaded)
+    if options.add_sites:
+        known = model.provenance_["fit_ids"]
+        model = model.add_sites(
+            cohort.edges, covariates=cohort.scans, fit_on=options.fit_on, lengths=cohort.lengths
+        )
+        added = [site for site in model.sites_ if site not in known]
+        logger.info("Sites added to the model: %s", quoted(added))
+        if familiar := sorted(set(cohort.scans[model.site]) & set(known)):
+            logger.warning(
+                "The model already has %s, so these scans get its stored correction. "
+                "If yours is another scanner, give it another name.",
+                quoted(familiar),
+            )
+        fit_id = _fit_id(loaded, model, known, options.fit_on)
+        model.provenance_["fit_ids"] = known | dict.fromkeys(added, fit_id)
+    model.design_of(cohort.scans)
+    protected = [
+        *model.coding_.columns,
+        *(parse_condition(model.fit_on)[:1] if model.fit_on else ()),
+    ]
+    if options.contrast and options.contrast[0] not in protected:
+        logger.warning(
+            "The model did not protect %r, so it removed whatever part of that effect differed "
+            "between its sites.",
+            options.contrast[0],
+        )
+    return model
 
 
 def columns_named(options: Options, saved: Harmonizer | None) -> list[str]:
@@ -79,46 +165,6 @@ def threshold_of(settings: Mapping[str, Any]) -> ConsistencyThreshold:
     return ConsistencyThreshold(settings["consistency"], settings["mask_on"], rule)
 
 
-def fit_models(loaded: Loaded, names: list[str]) -> dict[str, Harmonizer]:
-    """Fit each method on the cohort's consistent edges."""
-    options, cohort = loaded.inputs.options, loaded.cohort
-    masking = {
-        "consistency": options.consistency or DEFAULT_CONSISTENCY,
-        "mask_rule": options.mask_rule or DEFAULT_MASK_RULE,
-        "mask_on": options.mask_on,
-    }
-    shared = {
-        "site": options.site_column or DEFAULT_SITE_COLUMN,
-        "preserve": _preserved_terms(options, cohort.scans),
-        "reference_site": options.reference_site,
-        "fit_on": options.fit_on,
-    }
-    not_found = _announce_demographics(options, cohort.scans)
-    fit_id = _fit_id(loaded, None, shared, masking)
-    offered = shared | {
-        "ignore_columns": list(options.ignore_column),
-        "offset": options.offset,
-        "preset": options.vae_preset,
-        "learning": options.vae_learning,
-        "epochs": options.vae_epochs,
-        "device": options.device,
-        "seed": options.seed,
-    }
-    mask, models = threshold_of(masking).mask_of(cohort), {}
-    for name in names:
-        logger.info("Fitting %s", name)
-        estimator = method_class(name)()
-        estimator.set_params(
-            **{key: offered[key] for key in estimator.get_params() & offered.keys()}
-        )
-        models[name] = model = fit_masked(estimator, cohort, mask)
-        model.design_of(cohort.scans)  # Scans outside --fit-on may have a level that it lacks.
-        model.provenance_ = provenance(loaded, masking, dict.fromkeys(model.sites_, fit_id))
-        model.provenance_["not_found"] = not_found
-    logger.info("Sites: %s. Preserved: %s.", quoted(model.sites_), quoted(model.coding_.terms))
-    return models
-
-
 def _announce_demographics(options: Options, scans: pd.DataFrame) -> list[str]:
     """Log which columns stand for age and sex, and return those that the default terms lack."""
     not_found = []
@@ -147,42 +193,9 @@ def _preserved_terms(options: Options, scans: pd.DataFrame) -> list[str] | None:
     return terms if column in terms else [*terms, f"category({column})" if is_coded else column]
 
 
-def prepare_saved(model: Harmonizer, loaded: Loaded) -> Harmonizer:
-    """The saved model, extended if that was asked for, once it is known to cover every scan."""
-    options, cohort = loaded.inputs.options, loaded.cohort
-    adopt(model, loaded)
-    if options.add_sites:
-        known = model.provenance_["fit_ids"]
-        model = model.add_sites(
-            cohort.edges, covariates=cohort.scans, fit_on=options.fit_on, lengths=cohort.lengths
-        )
-        added = [site for site in model.sites_ if site not in known]
-        logger.info("Sites added to the model: %s", quoted(added))
-        if familiar := sorted(set(cohort.scans[model.site]) & set(known)):
-            logger.warning(
-                "The model already has %s, so these scans get its stored correction. "
-                "If yours is another scanner, give it another name.",
-                quoted(familiar),
-            )
-        fit_id = _fit_id(loaded, model, known, options.fit_on)
-        model.provenance_["fit_ids"] = known | dict.fromkeys(added, fit_id)
-    model.design_of(cohort.scans)
-    protected = [
-        *model.coding_.columns,
-        *(parse_condition(model.fit_on)[:1] if model.fit_on else ()),
-    ]
-    if options.contrast and options.contrast[0] not in protected:
-        logger.warning(
-            "The model did not protect %r, so it removed whatever part of that effect differed "
-            "between its sites.",
-            options.contrast[0],
-        )
-    return model
-
-
 def _fit_id(loaded: Loaded, saved: Harmonizer | None, *settings: Any) -> str:
     """A fingerprint of all that a fit depends on, whatever the method."""
     scans = loaded.cohort.scans
-    columns = [PERSON, *columns_needed(loaded.inputs.options, saved, scans)]
+    columns = [PERSON, *columns_needed(loaded.plan.options, saved, scans)]
     values = {column: scans[column].tolist() for column in columns}
-    return digest([__version__, loaded.digests, loaded.inputs.settings.portable, values, *settings])
+    return digest([__version__, loaded.digests, loaded.plan.settings.portable, values, *settings])

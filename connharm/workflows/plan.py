@@ -1,11 +1,12 @@
-"""Settling what a run reads, and with which settings, from options, a model and stored results."""
+"""What a run will read and with which settings, from its options, a model and stored results."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Collection, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,21 +18,52 @@ from connharm.bids.labels import legal_label
 from connharm.bids.scans import Selection
 from connharm.bids.selection import Query, find_scans
 from connharm.cohort import SCAN
-from connharm.errors import ModelError, NothingSelectedError, UsageError
+from connharm.errors import (
+    DataError,
+    ModelError,
+    NothingSelectedError,
+    UsageError,
+    itemized,
+    quoted,
+)
 from connharm.formats.nodes import read_nodes
 from connharm.formats.sheets import fold
 from connharm.workflows.node_order import MODEL, NodeOrder
-from connharm.workflows.options import DEFAULT_SITE_COLUMN, Options
-from connharm.workflows.settings import ScanSettings, settle
+from connharm.workflows.options import DEFAULT_MIN_FRACTION, DEFAULT_SITE_COLUMN, Options, flag
 
 if TYPE_CHECKING:
     from connharm.methods import Harmonizer
 
 logger = logging.getLogger(__name__)
 
+BUILT_IN_NORMALISATIONS = ("none", "total", "gmwmi", "mu")
+
 
 @dataclass(frozen=True)
-class Inputs:
+class ScanSettings:
+    """How each scan is thresholded, normalised and written."""
+
+    min_weight: float = 0.0
+    min_fraction: float = DEFAULT_MIN_FRACTION
+    density: float = 1.0
+    normalize: str = "none"
+    gmwmi_pattern: str | None = None
+    output_format: str = "tsv"
+
+    @property
+    def columns(self) -> list[str]:
+        """The covariates that the per-scan steps need."""
+        return [] if self.normalize in BUILT_IN_NORMALISATIONS else [self.normalize]
+
+    @property
+    def portable(self) -> dict[str, Any]:
+        """The settings that decide the weights, which a model carries to other institutions."""
+        local = ("gmwmi_pattern", "output_format")
+        return {name: value for name, value in asdict(self).items() if name not in local}
+
+
+@dataclass(frozen=True)
+class Plan:
     """The scans of one atlas and measure, and how they are to be prepared.
 
     ``as_written`` are a saved model's columns that its fit did not read as age or sex.
@@ -67,14 +99,9 @@ class Inputs:
         return pd.DataFrame({SCAN: [scan.name for scan in self.selection.scans]})
 
 
-def node_table_path(output: Path, atlas: str) -> Path:
-    """Where --nodes is kept, so that a later group run can leave the option out."""
-    return output / f"atlas-{atlas}_nodes.tsv"
-
-
-def gather_inputs(
+def make_plans(
     options: Options, model: Harmonizer | None = None, inherit_from: Path | None = None
-) -> list[Inputs]:
+) -> list[Plan]:
     """Find the scans, one set per atlas.
 
     Parameters
@@ -85,9 +112,9 @@ def gather_inputs(
     made = {} if model is None else model.provenance_
     query, selections = _find(options, made, inherit_from)
     if model is not None and len(selections) > 1:
-        raise UsageError("A model holds one atlas. Name it alone with --atlas.")
+        raise UsageError("A model holds one atlas. Name it alone with `atlas`.")
     if options.nodes is not None and len(selections) > 1:
-        raise UsageError("--nodes describes one atlas. Run each --atlas with its own table.")
+        raise UsageError("`nodes` describes one atlas. Run each `atlas` with its own table.")
     gathered = []
     for selection in selections:
         if made:
@@ -98,26 +125,17 @@ def gather_inputs(
             kept = node_table_path(inherit_from, selection.atlas)
             nodes = nodes or (kept if kept.exists() else None)
         gathered.append(
-            Inputs(
+            Plan(
                 options,
                 query,
                 selection,
-                settle(options, made.get("participant"), stored),
+                _scan_settings(options, made.get("participant"), stored),
                 selection.nodes if nodes is None else read_nodes(nodes),
                 NodeOrder(tuple(made["nodes"]), MODEL) if made else None,
                 _as_written(model),
             )
         )
     return gathered
-
-
-def _as_written(model: Harmonizer | None) -> tuple[str, ...]:
-    """A model must meet its columns in the units and codes that it was fitted on."""
-    if model is None or not model.provenance_:
-        return ()
-    # Files of format 1 do not list them: only these three names were then known.
-    recoded = model.provenance_.get("recoded_columns", ("age", "sex", "gender"))
-    return tuple(column for column in model.coding_.columns if fold(column) not in recoded)
 
 
 def _find(
@@ -157,10 +175,68 @@ def _stored_requests(output: Path) -> set[tuple[str, str]]:
     return {(names.get("atlas", a), names.get("measure", m)) for (a, m), names in pooled.items()}
 
 
+def _scan_settings(
+    options: Options,
+    model: Mapping[str, Any] | None = None,
+    stored: Mapping[str, Mapping[str, Any]] | None = None,
+) -> ScanSettings:
+    """Take each setting from the model, the options, the stored results or the default.
+
+    Parameters
+    ----------
+    model
+        The settings of a saved model. Options may repeat them, but not differ.
+    stored
+        The settings of each scan that has a participant result.
+    """
+    names = [field.name for field in fields(ScanSettings)]
+    settings = {name: value for name in names if (value := getattr(options, name)) is not None}
+    require_agreement(settings, model or {})
+    settings |= model or {}
+    problems = []
+    for name in names:
+        if name in settings or not stored:
+            continue
+        scans_with = defaultdict(list)
+        for scan, recorded in stored.items():
+            scans_with[recorded.get(name)].append(scan)
+        if len(scans_with) > 1:
+            problems += [f"{flag(name)} {v}: {quoted(scans, 3)}" for v, scans in scans_with.items()]
+        elif (value := next(iter(scans_with))) not in (None, getattr(ScanSettings, name)):
+            logger.info("Using %s %s, as the participant results do.", flag(name), value)
+            settings[name] = value
+    if problems:
+        raise DataError(
+            itemized(
+                "The stored participant results were made with different settings:",
+                problems,
+                "Give the value that you want, and the others are recomputed.",
+            )
+        )
+    return ScanSettings(**settings)
+
+
 def _stored_settings(output: Path, selection: Selection) -> dict[str, dict[str, Any]]:
     store = MatrixStore(output, selection.atlas, selection.measure)
     sidecars = {scan.name: store.entry(scan, THRESHOLDED).sidecar() for scan in selection.scans}
     return {name: found["Settings"] for name, found in sidecars.items() if "Settings" in found}
+
+
+def require_agreement(given: Mapping[str, Any], model: Mapping[str, Any]) -> None:
+    """Stop if an option asks for something else than a saved model was made with."""
+    problems = [
+        f"{flag(name)}: the model has {model[name]!r}, not {value!r}"
+        for name, value in given.items()
+        if name in model and value is not None and value != model[name]
+    ]
+    if problems:
+        raise ModelError(
+            itemized(
+                "The model was made with other settings:",
+                problems,
+                "Leave these options out, so that the model's own are used, or fit a new model.",
+            )
+        )
 
 
 def _require_same_kind(selection: Selection, made: dict[str, Any]) -> None:
@@ -178,3 +254,17 @@ def _require_same_kind(selection: Selection, made: dict[str, Any]) -> None:
                 "same name, or fit a new model."
             )
         logger.warning("%s Check that they are the same.", difference)
+
+
+def _as_written(model: Harmonizer | None) -> tuple[str, ...]:
+    """A model must meet its columns in the units and codes that it was fitted on."""
+    if model is None or not model.provenance_:
+        return ()
+    # Files of format 1 do not list them: only these three names were then known.
+    recoded = model.provenance_.get("recoded_columns", ("age", "sex", "gender"))
+    return tuple(column for column in model.coding_.columns if fold(column) not in recoded)
+
+
+def node_table_path(output: Path, atlas: str) -> Path:
+    """Where --nodes is kept, so that a later group run can leave the option out."""
+    return output / f"atlas-{atlas}_nodes.tsv"

@@ -1,0 +1,356 @@
+"""Reading scans into a cohort: each is put in node order, thresholded and normalised."""
+
+import logging
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from connharm.bids.companions import find_interface_image, find_mu
+from connharm.bids.derivatives import digest
+from connharm.bids.scans import Scan
+from connharm.cohort import Cohort, to_edges
+from connharm.design.columns import missing_values, numbers_of, require_columns
+from connharm.design.demographics import KINDS, default_terms
+from connharm.errors import ConnharmError, DataError, UsageError, itemized, raise_all
+from connharm.formats.connectome import Connectome, EmptyConnectomeError, MatrixSource
+from connharm.formats.registry import read_connectome
+from connharm.runtime.blocks import EdgeArray, spans
+from connharm.runtime.parallel import map_tasks
+from connharm.runtime.workspace import Workspace
+from connharm.thresholding import strong_edges
+from connharm.workflows.node_order import NodeOrder, choose_order, numbered
+from connharm.workflows.options import DEFAULT_MIN_FRACTION, DEFAULT_SITE_COLUMN, Options
+from connharm.workflows.plan import Plan, ScanSettings, make_plans
+
+logger = logging.getLogger(__name__)
+
+READ_BLOCK_VALUES = 2**18
+StrPath = str | PathLike[str]
+
+
+class NothingLeftError(DataError):
+    """Every selected scan is incomplete."""
+
+
+@dataclass(frozen=True)
+class Loaded:
+    """A cohort, with what the outputs say about each of its scans.
+
+    Attributes
+    ----------
+    excluded
+        Why each scan that is not in the cohort was left out, by name.
+    raw
+        The weights before thresholding, if they were asked for.
+    """
+
+    plan: Plan
+    cohort: Cohort
+    scans: list[Scan]
+    divisors: list[float]
+    digests: list[str]
+    excluded: dict[str, str]
+    raw: EdgeArray | None
+
+
+def load_cohort(
+    bids_dir: StrPath,
+    *,
+    atlas: str | None = None,
+    measure: str | None = None,
+    participant_label: str | Sequence[str] = (),
+    session_id: str | Sequence[str] = (),
+    bids_filter_file: StrPath | None = None,
+    derivatives: StrPath | Sequence[StrPath] = (),
+    covariates: StrPath | None = None,
+    nodes: StrPath | None = None,
+    site_column: str = DEFAULT_SITE_COLUMN,
+    min_weight: float | None = None,
+    min_fraction: float = DEFAULT_MIN_FRACTION,
+    density: float | None = None,
+    normalize: str = "none",
+    gmwmi_pattern: str | None = None,
+    exclude_incomplete: bool = False,
+) -> Cohort:
+    """Read a dataset's connectomes into memory: symmetric, thresholded and normalised.
+
+    Each parameter means what the command-line option of the same name means. Nothing is written.
+    ``exclude_incomplete`` leaves out empty matrices, and scans that lack their site, age or sex.
+
+    Returns
+    -------
+    Cohort
+        With ``edges`` (scans, edges), ``scans`` (a row of covariates per scan) and ``nodes``.
+    """
+    for name, share in (("min_fraction", min_fraction), ("density", density)):
+        if share is not None and not 0 <= share <= 1:
+            raise UsageError(f"{name} is a share from 0 to 1, such as 0.4 for 40%, not {share}.")
+    options = Options(
+        Path(bids_dir),
+        atlas=_several(atlas or ()),
+        measure=measure,
+        participant_label=_several(participant_label),
+        session_id=_several(session_id),
+        bids_filter_file=_path(bids_filter_file),
+        derivatives=_several(derivatives),
+        covariates=_path(covariates),
+        nodes=_path(nodes),
+        site_column=site_column,
+        min_weight=min_weight,
+        min_fraction=min_fraction,
+        density=density,
+        normalize=normalize,
+        gmwmi_pattern=gmwmi_pattern,
+        exclude_incomplete=exclude_incomplete,
+    )
+    plan, *others = make_plans(options)
+    if others:
+        raise UsageError("A cohort holds one atlas. Call load_cohort once for each.")
+    table = plan.covariates(KINDS)
+    wanted = [site_column, *default_terms(table)] if exclude_incomplete else []
+    needed = [column for column in wanted if column in table]
+    with Workspace(Path(), mem_mb=sys.maxsize) as workspace:
+        return load(plan, table, needed, workspace, lengths=True).cohort
+
+
+def _several(values: StrPath | Sequence[StrPath]) -> tuple[str, ...]:
+    return tuple(map(str, [values] if isinstance(values, str | PathLike) else values))
+
+
+def _path(path: StrPath | None) -> Path | None:
+    return None if path is None else Path(path)
+
+
+def load(
+    plan: Plan,
+    covariates: pd.DataFrame,
+    needed: Sequence[str],
+    workspace: Workspace,
+    *,
+    lengths: bool = False,
+    raw: bool = False,
+) -> Loaded:
+    """Prepare every scan that has values in the ``needed`` columns."""
+    scans, exclude = list(plan.selection.scans), plan.options.exclude_incomplete
+    needed = list(dict.fromkeys([*needed, *plan.settings.columns]))
+    require_columns(covariates[:0], needed)
+    gaps = missing_values(covariates, needed)
+    complete = [row for row in range(len(scans)) if row not in gaps]
+    problems: list[ConnharmError] = []
+    if not exclude:
+        try:
+            require_columns(covariates, needed)
+        except DataError as error:
+            problems.append(error)
+    excluded = {scans[row].name: reason for row, reason in gaps.items()}
+    if not complete:
+        raise_all(problems or [_nothing_left(excluded)])
+    scans, covariates = [scans[row] for row in complete], covariates.iloc[complete]
+
+    order, arrays, results = _read(plan, scans, covariates, workspace, lengths, raw)
+    for scan, result in zip(scans, results, strict=True):
+        if exclude and isinstance(result.problem, EmptyConnectomeError):
+            excluded[scan.name] = str(result.problem)
+        elif result.problem is not None:
+            problems.append(_with_remedy(result.problem))
+    raise_all(problems)
+    for name, reason in excluded.items():
+        logger.warning("Left out %s: %s", name, reason)
+    kept = [row for row, result in enumerate(results) if result.problem is None]
+    if not kept:
+        raise _nothing_left(excluded)
+    arrays = {name: array[: len(kept)] for name, array in arrays.items()}
+    cohort = Cohort(
+        arrays["edges"],
+        covariates.iloc[kept].reset_index(drop=True),
+        order.table(plan.nodes),
+        arrays.get("lengths"),
+        arrays.get("counts"),
+    )
+    return Loaded(
+        plan,
+        cohort,
+        [scans[row] for row in kept],
+        [results[row].divisor for row in kept],
+        [results[row].digest for row in kept],
+        excluded,
+        arrays.get("raw"),
+    )
+
+
+def _with_remedy(problem: ConnharmError) -> ConnharmError:
+    if isinstance(problem, EmptyConnectomeError):
+        return DataError(f"{problem} Or leave it out with `exclude_incomplete`.")
+    return problem
+
+
+def _nothing_left(excluded: dict[str, str]) -> DataError:
+    reasons = [f"{name}: {reason}" for name, reason in excluded.items()]
+    return NothingLeftError(
+        itemized("Every scan is incomplete:", reasons, "Supply what they lack.")
+    )
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """One scan's edges by name (``edges``, and what else was asked for), or why there are none.
+
+    Attributes
+    ----------
+    size
+        The nodes that an edge list reaches to, if that is more than the order allows for.
+    """
+
+    arrays: dict[str, np.ndarray] = field(default_factory=dict)
+    divisor: float = 1.0
+    digest: str = ""
+    problem: ConnharmError | None = None
+    size: int = 0
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """How to prepare any scan of a run.
+
+    Attributes
+    ----------
+    extras
+        Arrays wanted beside ``edges``: ``counts``, ``lengths``, and the unthresholded ``raw``.
+    """
+
+    bids_dir: Path
+    settings: ScanSettings
+    order: NodeOrder
+    extras: tuple[str, ...]
+
+    def __call__(self, block: Sequence[tuple[Scan, float]]) -> list[Prepared]:
+        """Prepare scans, each given with its value in the normalising column."""
+        prepared = []
+        for scan, column_value in block:
+            try:
+                prepared.append(self._prepare(scan, column_value))
+            except ConnharmError as problem:
+                prepared.append(Prepared(problem=problem))
+        return prepared
+
+    def _prepare(self, scan: Scan, column_value: float) -> Prepared:
+        connectome = read_connectome(scan.weights)
+        if not self.order.fixed and len(connectome.matrix) > len(self.order.labels):
+            return Prepared(size=len(connectome.matrix))
+        raw = self._edges(scan.weights, connectome)
+        amounts = raw if scan.counts is None else self._edges(scan.counts)
+        limits = self.settings
+        kept = strong_edges(amounts, limits.min_weight, limits.min_fraction, limits.density)
+        edges = raw * kept
+        if not edges.any():
+            raise EmptyConnectomeError(
+                f"No edge of {scan.weights.path} passes the thresholds. Lower them."
+            )
+        divisor = self._divisor(scan, edges, column_value)
+        arrays = {"edges": edges / divisor}
+        decisive = arrays["edges"] if scan.counts is None else np.stack([edges, amounts * kept])
+        if "raw" in self.extras:
+            arrays["raw"] = raw
+        if "counts" in self.extras:
+            arrays["counts"] = amounts * kept
+        if "lengths" in self.extras and scan.lengths is not None:
+            arrays["lengths"] = self._edges(scan.lengths) * kept
+        return Prepared(arrays, divisor, digest(self.order.labels, decisive))
+
+    def _edges(self, source: MatrixSource, connectome: Connectome | None = None) -> np.ndarray:
+        return to_edges(self.order.arrange(connectome or read_connectome(source), str(source.path)))
+
+    def _divisor(self, scan: Scan, edges: np.ndarray, column_value: float) -> float:
+        match self.settings.normalize:
+            case "none":
+                return 1.0
+            case "total":
+                return float(edges.sum())
+            case "mu":
+                from connharm.formats.text import read_mu
+
+                return 1 / read_mu(find_mu(scan))
+            case "gmwmi":
+                from connharm.formats.binary import interface_volume
+
+                pattern = self.settings.gmwmi_pattern
+                return interface_volume(find_interface_image(scan, self.bids_dir, pattern))
+        if column_value <= 0:
+            raise DataError(
+                f"{scan.name} has {column_value:g} in column {self.settings.normalize!r}, "
+                "which cannot divide its weights. Correct the value."
+            )
+        return column_value
+
+
+def _read(
+    plan: Plan,
+    scans: list[Scan],
+    covariates: pd.DataFrame,
+    workspace: Workspace,
+    lengths: bool,
+    raw: bool,
+) -> tuple[NodeOrder, dict[str, EdgeArray], list[Prepared]]:
+    """The node order, the arrays of the scans that could be read, and each scan's outcome."""
+    settings = plan.settings
+    if plan.selection.is_property and settings.normalize != "none":
+        raise UsageError(
+            f"{plan.selection.measure!r} is a property of streamlines, not an amount, so it "
+            "cannot be normalised. Use `normalize='none'`."
+        )
+    wanted = {
+        "raw": raw,
+        "counts": all(scan.counts for scan in scans),
+        "lengths": lengths and all(scan.lengths for scan in scans),
+    }
+    extras = tuple(name for name, is_wanted in wanted.items() if is_wanted)
+    column = numbers_of(covariates, *settings.columns) if settings.columns else np.ones(len(scans))
+    work = list(zip(scans, column.tolist(), strict=True))
+    order = _node_order(plan, scans)
+    while True:
+        preparation = Preparation(plan.options.bids_dir, settings, order, extras)
+        arrays, results = _fill(preparation, work, workspace)
+        largest = max(result.size for result in results)
+        if not largest:
+            return order, arrays, results
+        # Edge lists leave out isolated nodes, so the first one may have been too small.
+        order = replace(order, labels=numbered(largest))
+
+
+def _node_order(plan: Plan, scans: list[Scan]) -> NodeOrder:
+    samples: dict[tuple, tuple[str, Connectome]] = {}
+    for scan in scans:
+        kind = (scan.dataset, scan.weights.format)
+        if kind not in samples:
+            # A scan that cannot be read is reported later, together with the others.
+            with suppress(ConnharmError):
+                samples[kind] = str(scan.weights.path), read_connectome(scan.weights)
+    table = None
+    if plan.nodes is not None:
+        table = NodeOrder(tuple(plan.nodes["label"]), "the node table")
+    given = plan.options.nodes is not None
+    return choose_order(dict(samples.values()), table, plan.model_nodes, given)
+
+
+def _fill(
+    preparation: Preparation, work: list[tuple[Scan, float]], workspace: Workspace
+) -> tuple[dict[str, EdgeArray], list[Prepared]]:
+    nodes = len(preparation.order.labels)
+    shape = (len(work), nodes * (nodes - 1) // 2)
+    arrays = {name: workspace.array(shape) for name in ("edges", *preparation.extras)}
+    blocks = [work[span] for span in spans(*shape, READ_BLOCK_VALUES)]
+    results, row = [], 0
+    label = f"Reading {len(work):,} scan{'s' * (len(work) > 1)} of {nodes} nodes"
+    for block in map_tasks(preparation, blocks, python_bound=True, label=label):
+        for result in block:
+            for name, values in result.arrays.items():
+                arrays[name][row : row + 1] = values[None]
+            row += bool(result.arrays)
+            results.append(replace(result, arrays={}))
+    return arrays, results
