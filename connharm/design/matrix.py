@@ -55,14 +55,14 @@ class Design:
         return np.split(np.argsort(self.site, kind="stable"), self.scans_per_site.cumsum()[:-1])
 
     @cached_property
-    def visitor(self) -> np.ndarray:
+    def person_at_site(self) -> np.ndarray:
         """A code from 0 for each pair of a site and a person, in the order of sites."""
         return np.unique(self.site * (self.person.max() + 1) + self.person, return_inverse=True)[1]
 
     @cached_property
     def person_share(self) -> np.ndarray:
         """Each scan's share of its person at its site, so that each person's scans sum to 1."""
-        return 1 / np.bincount(self.visitor)[self.visitor]
+        return 1 / np.bincount(self.person_at_site)[self.person_at_site]
 
     @cached_property
     def people_per_site(self) -> np.ndarray:

@@ -31,7 +31,7 @@ def describe_cohort(study: Study) -> Rows:
 
 def _sites(sample: Sample) -> pd.DataFrame:
     def people(marked: np.ndarray) -> np.ndarray:
-        firsts = np.unique(sample.visitor[marked], return_index=True)[1]
+        firsts = np.unique(sample.person_at_site[marked], return_index=True)[1]
         return np.bincount(sample.site[marked][firsts], minlength=len(sample.sites))
 
     return pd.DataFrame(

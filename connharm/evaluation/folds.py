@@ -82,13 +82,13 @@ def with_shuffled_sites(sample: Sample, random: np.random.Generator) -> Sample:
     People of one site swap with others who are as eligible, and take their scans along. A
     traveller's sites swap among their own visits.
     """
-    firsts = np.unique(sample.visitor, return_index=True)[1]
-    eligible = np.bincount(sample.visitor, sample.eligible) > 0
+    firsts = np.unique(sample.person_at_site, return_index=True)[1]
+    eligible = np.bincount(sample.person_at_site, sample.eligible) > 0
     group = 2 * np.where(sample.travels[firsts], sample.person[firsts], -1) + eligible
     sites = np.empty(len(firsts), dtype=sample.site.dtype)
     dealt = np.lexsort([random.random(len(firsts)), group])
     sites[np.argsort(group, kind="stable")] = sample.site[firsts][dealt]
-    return replace(sample, site=sites[sample.visitor])
+    return replace(sample, site=sites[sample.person_at_site])
 
 
 def _places(sample: Sample, random: np.random.Generator) -> np.ndarray:

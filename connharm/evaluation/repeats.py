@@ -15,7 +15,9 @@ FEWEST_FOR_ICC = 3
 def check_repeats(study: Study, method: str) -> Rows:
     sample, results = study.sample, []
     columns = study.sampled_edges(study.mask)
-    sessions = pd.Series(sample.session).groupby(sample.visitor).transform("nunique").to_numpy()
+    sessions = (
+        pd.Series(sample.session).groupby(sample.person_at_site).transform("nunique").to_numpy()
+    )
     checks = [
         ("retest", retest, sessions > 1, "Nobody was scanned in two sessions at one site."),
         ("travellers", travellers, sample.travels, "Nobody was scanned at two sites."),

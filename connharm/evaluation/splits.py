@@ -93,7 +93,7 @@ class Sample(Design):
     @property
     def first_visits(self) -> np.ndarray:
         """Mark each person's first scan at each of their sites."""
-        return ~pd.Index(self.visitor).duplicated()
+        return ~pd.Index(self.person_at_site).duplicated()
 
     def occupied(self) -> list[tuple[str, np.ndarray]]:
         """The name and the scans' positions of each site that has any."""

@@ -158,7 +158,7 @@ class Harmonizer(EdgeTransformer, ABC):
         doublings = np.frexp(found.largest / data.typical_weight * (1 + 1e-9))[1]
         self.largest_ = np.where(found.largest > 0, np.ldexp(data.typical_weight, doublings), 0)
         self.sites_ = list(design.sites)
-        self.census_ = _site_census(data, added=False)
+        self.site_counts_ = _site_census(data, added=False)
         self.provenance_: dict[str, Any] = {}
         self.parameters_ = self._fit(data)
         return self
@@ -217,7 +217,7 @@ class Harmonizer(EdgeTransformer, ABC):
         found = surveyed(edges, scans, rows, design)
         data = Training.of(edges, scans, rows, design, found, self.active_, lengths)
         extended.sites_ = self.sites_ + new
-        extended.census_ = self.census_ + _site_census(data, added=True)
+        extended.site_counts_ = self.site_counts_ + _site_census(data, added=True)
         extended.provenance_ = copy.deepcopy(self.provenance_)
         added = self._fit_new_sites(data)
         extended.parameters_ = {
@@ -228,7 +228,7 @@ class Harmonizer(EdgeTransformer, ABC):
 
     def site_summary(self) -> Table:
         """A row per site on what the model learnt. A method may add columns."""
-        rows = pd.DataFrame(self.census_, columns=list(SITE_COLUMNS))
+        rows = pd.DataFrame(self.site_counts_, columns=list(SITE_COLUMNS))
         return Table(rows, "What each site's effect was learnt from.", SITE_COLUMNS)
 
     def findings(self) -> list[str]:
@@ -248,7 +248,7 @@ class Harmonizer(EdgeTransformer, ABC):
             "settings": self.get_params(),
             "coding": asdict(self.coding_),
             "ranges": asdict(self.ranges_),
-            "census": self.census_,
+            "census": self.site_counts_,
             "diagnoses": self.diagnoses_,
             "provenance": self.provenance_,
         }
@@ -261,8 +261,8 @@ class Harmonizer(EdgeTransformer, ABC):
         model = cls(**header["settings"])
         model.coding_ = Coding(**header["coding"])
         model.ranges_ = Ranges(**header["ranges"])
-        model.census_ = header["census"]
-        model.sites_ = [row["site"] for row in model.census_]
+        model.site_counts_ = header["census"]
+        model.sites_ = [row["site"] for row in model.site_counts_]
         model.diagnoses_ = header["diagnoses"]
         model.provenance_ = header["provenance"]
         model.mask_, model.active_ = arrays.pop("mask"), arrays.pop("active")

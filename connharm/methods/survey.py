@@ -30,8 +30,8 @@ class Survey:
 
 
 def survey(edges: EdgeArray, design: Design) -> Survey:
-    order = np.argsort(design.visitor, kind="stable")
-    count = partial(_tally, order, design.visitor, design.site, len(design.sites))
+    order = np.argsort(design.person_at_site, kind="stable")
+    count = partial(_tally, order, design.person_at_site, design.site, len(design.sites))
     lowest, highest, total, scans, people = joined(map_edge_blocks(count, edges))
     sizes = design.scans_per_site[:, None]
     needed = np.clip(ENOUGH_SCANS, LEAST_PRESENCE * sizes, AMPLE_PRESENCE * sizes)
@@ -50,7 +50,7 @@ def survey(edges: EdgeArray, design: Design) -> Survey:
 
 @kernel()
 def _tally(
-    order: np.ndarray, visitor: np.ndarray, site: np.ndarray, sites: int, block: np.ndarray
+    order: np.ndarray, person_at_site: np.ndarray, site: np.ndarray, sites: int, block: np.ndarray
 ) -> tuple[np.ndarray, ...]:
     width = block.shape[1]
     lowest, highest, total = np.full(width, np.inf), np.zeros(width), np.zeros(width)
@@ -67,7 +67,7 @@ def _tally(
             site_scans[edge] += 1.0 if weights[edge] > 0 else 0.0
         # People are counted only until every edge has enough of them.
         if not has_enough[site[row]]:
-            who, site_people, lacking = visitor[row] + 1.0, people[site[row]], 0
+            who, site_people, lacking = person_at_site[row] + 1.0, people[site[row]], 0
             for edge in range(width):
                 seen = who if weights[edge] > 0 else last_seen[edge]
                 site_people[edge] += 1.0 if seen != last_seen[edge] else 0.0

@@ -52,7 +52,7 @@ def test_a_shuffle_moves_people_and_keeps_the_design():
     sample = study_of(COHORT, fit_on="group=control").sample
     shuffled = with_shuffled_sites(sample, np.random.default_rng(0))
     assert (shuffled.site != sample.site).mean() > 0.4
-    assert pd.Series(shuffled.site).groupby(sample.visitor).nunique().max() == 1
+    assert pd.Series(shuffled.site).groupby(sample.person_at_site).nunique().max() == 1
     assert (shuffled.travels == sample.travels).all()
     for rows in (sample.eligible, ~sample.eligible):
         assert (shuffled[rows].people_per_site == sample[rows].people_per_site).all()

@@ -120,9 +120,9 @@ class Reader:
     def residual_shares(self, *block: np.ndarray) -> list[np.ndarray]:
         """Per site, each person's shares less the site's and, for a traveller, their own."""
         design, (frame, _, values) = self.design, self._aligned(*block)
-        shares = tally(values, frame.knots, design.person_share, design.visitor)
+        shares = tally(values, frame.knots, design.person_share, design.person_at_site)
         if design.absorbs_people:
-            person = design.person[np.unique(design.visitor, return_index=True)[1]]
+            person = design.person[np.unique(design.person_at_site, return_index=True)[1]]
             visits = Groups(person, np.ones(len(person)))
             spread = np.sqrt(visits.sizes / (visits.sizes - 1))[person, None]
             shares = (visits.centred(shares.reshape(len(person), -1)) * spread).reshape(

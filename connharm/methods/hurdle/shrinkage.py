@@ -44,7 +44,7 @@ def pattern_weights(noise: Noise, design: Design) -> np.ndarray:
     ranks = np.vstack([site.mean(axis=1) for site in noise.people])
     freedom = len(ranks) - len(design.sites)
     count = min(MOST_PATTERNS, min(freedom, ranks.shape[1]) // SUPPORT_PER_PATTERN)
-    scores = np.linalg.svd(ranks, full_matrices=False)[0][design.visitor, :count]
+    scores = np.linalg.svd(ranks, full_matrices=False)[0][design.person_at_site, :count]
     scores = Groups(design.site, design.person_share).centred(scores)
     return np.ascontiguousarray(scores.T * design.person_share / np.sqrt(freedom))
 

@@ -45,7 +45,7 @@ def chosen_scans(data: Training, parameters: Parameters, random: np.random.Gener
     blocks = map_scan_blocks(partial(_checksums, parameters), data.edges, design.site)
     order = random.permutation(np.lexsort((design.site, np.concatenate(list(blocks)))))
     # Where a sample must do, sites take turns, and each gives every person once before any twice.
-    for groups in (design.visitor, design.site):
+    for groups in (design.person_at_site, design.site):
         turn = pd.Series(order).groupby(groups[order]).cumcount()
         order = order[np.argsort(turn.to_numpy(), kind="stable")]
     return order[: max(MOST_VALUES // data.edges.shape[1], 2 * len(design.sites))]
