@@ -244,7 +244,7 @@ def _record(loaded: Loaded, models: Mapping[str, Harmonizer]) -> dict[str, Any]:
             "evaluation": options.evaluation,
             "seed": options.seed,
             "model": options.model and options.model.name,
-            "added_sites": [row["site"] for row in model.census_ if row["added"]],
+            "added_sites": [row["site"] for row in model.site_counts_ if row["added"]],
             "brain_age": options.brain_age,
             "contrast": options.contrast and "{}={},{}".format(*options.contrast),
             "clinical": options.clinical,
