@@ -21,7 +21,7 @@ from connharm.design.demographics import AGE, PER_YEAR, column_of, unit_of
 from connharm.errors import ConnharmError, DataError, UsageError, choices, quoted
 from connharm.evaluation import UNHARMONIZED
 from connharm.methods import ConsistencyThreshold, Harmonizer, fit_masked
-from connharm.results.dictionary.analyses import described
+from connharm.results.schema import described
 from connharm.results.table import Table
 from connharm.runtime.blocks import map_scan_blocks
 from connharm.runtime.parallel import map_tasks
@@ -317,11 +317,13 @@ def brain_age(
             )
         )
     rows = pd.concat(predictions, ignore_index=True)
-    return {
-        **described("brainage", age_errors(rows, split.site, split.ages[split.training].mean())),
-        **described("brainagepredictions", rows),
-        **described("brainagemodels", predictors),
-    }
+    return described(
+        {
+            "brainage": age_errors(rows, split.site, split.ages[split.training].mean()),
+            "brainagepredictions": rows.drop(columns="fold"),
+            "brainagemodels": pd.DataFrame(predictors),
+        }
+    )
 
 
 def _trials(

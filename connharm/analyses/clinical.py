@@ -24,7 +24,7 @@ from connharm.design import people_of
 from connharm.design.demographics import AGE, column_of
 from connharm.errors import DataError, itemized, quoted
 from connharm.methods import Harmonizer
-from connharm.results.dictionary.analyses import described
+from connharm.results.schema import described
 from connharm.results.table import Table
 from connharm.stats import group_means
 
@@ -102,7 +102,8 @@ def clinical(
         tables = map(correlate, dict.fromkeys(columns))
         return with_false_discovery_rates(pd.concat(tables, ignore_index=True))
 
-    return described("clinical", compared(analyse, scans, measures).assign(subset=subset or "all"))
+    rows = compared(analyse, scans, measures)
+    return described({"clinical": rows.assign(subset=subset or "all")})
 
 
 def _controlled(age: str | None, score: str) -> list[str]:

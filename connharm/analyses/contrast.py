@@ -26,7 +26,7 @@ from connharm.design.demographics import AGE, KINDS, column_of, default_terms
 from connharm.design.terms import columns_of
 from connharm.errors import DataError, UsageError
 from connharm.methods import Harmonizer
-from connharm.results.dictionary.analyses import described
+from connharm.results.schema import described
 from connharm.results.table import Table
 
 logger = logging.getLogger(__name__)
@@ -101,7 +101,7 @@ def contrast(
         logger.warning("No column of ages varies here, so the contrast does not control for age.")
     rows = compared(partial(_test_terms, groups), groups.scans, measures)
     asked = {"column": column, "case": case, "control": control, "subset": subset or "all"}
-    return described("contrast", rows.assign(**asked))
+    return described({"contrast": rows.assign(**asked)})
 
 
 def _groups(

@@ -16,7 +16,7 @@ from connharm.design.demographics import AGE, KINDS, column_if_clear, kind_of
 from connharm.design.terms import is_diagnosis_like, parse_condition
 from connharm.evaluation.splits import Sample, first_places, turns
 from connharm.evaluation.study import Rows, Study, inside, labelled, skipped
-from connharm.results.terms import UNHARMONIZED
+from connharm.results.table import UNHARMONIZED
 from connharm.stats import anova, correlations, indicators, ratio
 
 

@@ -7,8 +7,8 @@ from scipy import special
 from connharm.errors import quoted
 from connharm.evaluation.splits import Sample
 from connharm.evaluation.study import MORE_PEOPLE, Rows, Study, note
-from connharm.results.dictionary.papers import DISTRIBUTIONS
-from connharm.results.terms import UNHARMONIZED
+from connharm.results.schema import DISTRIBUTIONS
+from connharm.results.table import UNHARMONIZED
 from connharm.runtime.blocks import select
 from connharm.stats import SIGNIFICANCE, false_discovery_rates, ratio
 from connharm.thresholding import consistency_ranks

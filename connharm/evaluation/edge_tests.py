@@ -14,7 +14,7 @@ from connharm.errors import quoted
 from connharm.evaluation.ranking import brown_forsythe, kruskal, partial_spearman
 from connharm.evaluation.splits import Sample, first_places, turns
 from connharm.evaluation.study import MORE_PEOPLE, Rows, Study, inside, labelled, note, skipped
-from connharm.results.terms import UNHARMONIZED
+from connharm.results.table import UNHARMONIZED
 from connharm.stats import (
     SIGNIFICANCE,
     basis,

@@ -21,7 +21,7 @@ from connharm.evaluation.splits import (
 from connharm.evaluation.study import MORE_PEOPLE, Harmonized, Rows, Study, labelled, note, skipped
 from connharm.graph import DESCRIPTIONS, NODAL_MEASURES, RELATIVE, counted_once
 from connharm.graph.measures import BLOCK_CELLS, GraphMeasures, graph_measures
-from connharm.results.terms import EVERYONE, MATCHED
+from connharm.results.table import EVERYONE, MATCHED
 from connharm.stats import adjusted_d, anova, complete_parts, false_discovery_rates
 
 CHECK = "graph measures"

@@ -28,8 +28,8 @@ from connharm.evaluation.study import (
 )
 from connharm.graph import SHEN_MEASURES_UNSCALED
 from connharm.methods import fit_masked
-from connharm.results.dictionary.evaluation import FIGURES
-from connharm.results.terms import HELD_OUT, SAVED_MODEL, UNHARMONIZED
+from connharm.results.figures import FIGURES
+from connharm.results.table import HELD_OUT, SAVED_MODEL, UNHARMONIZED
 from connharm.runtime.blocks import joined
 from connharm.stats import (
     CHANCE,

@@ -13,7 +13,7 @@ from connharm.evaluation.graph_tests import check_graphs
 from connharm.evaluation.repeats import check_repeats
 from connharm.evaluation.splits import NO_MATCHES, Sample, first_places, matches
 from connharm.evaluation.study import MORE_PEOPLE, Rows, Study, gathered, labelled, note, skipped
-from connharm.results.terms import EVERYONE, MATCHED
+from connharm.results.table import EVERYONE, MATCHED
 
 # A check that lacks only the study, and the columns to fill in on its rows.
 Task = tuple[Callable[[Study], Rows], dict[str, str]]

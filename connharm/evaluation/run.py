@@ -11,8 +11,8 @@ from connharm.cohort import Cohort
 from connharm.errors import UsageError, choices
 from connharm.evaluation.descriptive import describe_cohort, describe_scans
 from connharm.evaluation.study import BUDGETS, Rows, Study, coded_sample, gathered, skipped
-from connharm.results.dictionary.evaluation import DICTIONARIES, described
 from connharm.results.findings import find
+from connharm.results.schema import described
 from connharm.results.summary import summarise
 from connharm.results.table import Table
 
@@ -56,7 +56,7 @@ def evaluate(
     Returns
     -------
     dict
-        Tables by name, as ``connharm.evaluation.dictionary`` lists them. A check that the data
+        Tables by name, as ``connharm.results.schema`` lists them. A check that the data
         cannot support has no table, and a row in ``notes``.
     """
     # Imported late, since the report reads this package without scikit-learn.
@@ -74,8 +74,8 @@ def evaluate(
     tables = gathered(results)
     tables["notes"] = tables.get("notes", pd.DataFrame()).drop_duplicates(ignore_index=True)
     tables["summary"] = summarise(tables, refit)
-    tables["findings"] = find(study, tables)
-    return {name: described(name, tables[name]) for name in DICTIONARIES if name in tables}
+    tables["findings"] = find(tables, models, cohort.scans)
+    return described(tables)
 
 
 def _checks(study: Study, level: str, all_scans: bool) -> Rows:

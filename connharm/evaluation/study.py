@@ -16,8 +16,8 @@ from connharm.cohort import Cohort, edge_nodes
 from connharm.design import Design, rows_where
 from connharm.errors import ConnharmError
 from connharm.evaluation.splits import Sample, turns
-from connharm.results.dictionary.evaluation import DICTIONARIES
-from connharm.results.terms import UNHARMONIZED
+from connharm.results.schema import SCHEMAS
+from connharm.results.table import UNHARMONIZED
 from connharm.runtime.blocks import map_scan_blocks, select
 from connharm.runtime.diskarray import DiskArray
 from connharm.runtime.parallel import map_tasks, resources, tracked
@@ -99,7 +99,7 @@ def skipped(check: str, text: str, remedy: str | None = None) -> Rows:
 def labelled(results: Rows, **labels: str) -> Rows:
     """Fill in columns, such as the method, in those of the tables that have them."""
     return [
-        (name, rows.assign(**{k: v for k, v in labels.items() if k in DICTIONARIES[name][1]}))
+        (name, rows.assign(**{k: v for k, v in labels.items() if k in SCHEMAS[name].columns}))
         for name, rows in results
     ]
 

@@ -16,9 +16,8 @@ from connharm.evaluation.study import BUDGETS, Harmonized
 from connharm.graph import NEWLIN_MEASURES_RELATIVE, graph_measures
 from connharm.methods import ConsistencyThreshold, Harmonizer, fit_cohort
 from connharm.methods.vae import SiteVAE
-from connharm.results.dictionary.vae import described
-from connharm.results.table import Table
-from connharm.results.terms import UNHARMONIZED
+from connharm.results.schema import described
+from connharm.results.table import UNHARMONIZED, Table
 from connharm.runtime.parallel import map_tasks
 from connharm.stats import SIGNIFICANCE, complete_parts, correlations
 
@@ -198,7 +197,7 @@ def evaluate_vae(
         if runs := [result for result in results if not isinstance(result, str)]:
             rows |= _summaries(runs, split, "held-out")
     rows["vaenotes"] = pd.DataFrame({"note": pd.array(notes, dtype=str)})
-    return {name: described(name, table) for name, table in rows.items()}
+    return described(rows)
 
 
 def _per_scan(

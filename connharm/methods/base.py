@@ -29,6 +29,7 @@ from connharm.methods.finishing import finished
 from connharm.methods.model_file import write_model_file
 from connharm.methods.training import Training, surveyed
 from connharm.methods.transformer import EdgeTransformer, refuse_bad_weights, shaped_like
+from connharm.results.schema import SCHEMAS
 from connharm.results.table import Table
 from connharm.runtime.blocks import EdgeArray, map_scan_blocks, select, stacked
 
@@ -37,13 +38,6 @@ logger = logging.getLogger(__name__)
 Parameters = dict[str, np.ndarray]
 
 PER_SITE = "site_"
-SITE_COLUMNS = {
-    "site": "The site's name.",
-    "people": "People that the site's effect was learnt from.",
-    "scans": "Scans that the site's effect was learnt from.",
-    "thin_edges": "Edges that too few of them have, which take the site's typical effect.",
-    "added": "Whether the site was added to the model after its fit.",
-}
 
 
 class Harmonizer(EdgeTransformer, ABC):
@@ -228,8 +222,7 @@ class Harmonizer(EdgeTransformer, ABC):
 
     def site_summary(self) -> Table:
         """A row per site on what the model learnt. A method may add columns."""
-        rows = pd.DataFrame(self.site_counts_, columns=list(SITE_COLUMNS))
-        return Table(rows, "What each site's effect was learnt from.", SITE_COLUMNS)
+        return SCHEMAS["model"].table(pd.DataFrame(self.site_counts_))
 
     def findings(self) -> list[str]:
         """Plain sentences on anything in the fit that needs the user's attention."""
@@ -384,6 +377,12 @@ def _site_census(data: Training, added: bool) -> list[dict[str, Any]]:
     design, thin = data.design, (~data.estimable).sum(axis=1)
     counts = zip(design.people_per_site, design.scans_per_site, thin, strict=True)
     return [
-        dict(zip(SITE_COLUMNS, (site, *map(int, numbers), added), strict=True))
-        for site, numbers in zip(design.sites, counts, strict=True)
+        {
+            "site": site,
+            "people": int(people),
+            "scans": int(scans),
+            "thin_edges": int(edges),
+            "added": added,
+        }
+        for site, (people, scans, edges) in zip(design.sites, counts, strict=True)
     ]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from connharm.report.results import Results
-from connharm.report.wording import counted, listed
+from connharm.wording import counted, listed
 
 WARNING, NOTE = "warning", "note"
 # The section that shows each topic of the evaluation's findings.

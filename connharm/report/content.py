@@ -8,8 +8,8 @@ import pandas as pd
 
 from connharm.report.drawing.sheet import Sheet
 from connharm.report.results import Results
-from connharm.report.wording import MISSING, fixed, method_name, number
-from connharm.results.terms import EVERYONE, MATCHED
+from connharm.results.table import EVERYONE, MATCHED
+from connharm.wording import MISSING, fixed, method_name, number
 
 MOST_ROWS = 200
 MOST_OPEN_ROWS = 16

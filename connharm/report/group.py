@@ -28,7 +28,7 @@ from connharm.report.sections import (
     vae,
 )
 from connharm.report.verdict import answers
-from connharm.results.terms import HELD_OUT, IN_FIT, SAVED_MODEL
+from connharm.results.table import HELD_OUT, IN_FIT, SAVED_MODEL
 from connharm.runtime.parallel import map_tasks
 
 SECTIONS = tuple(

@@ -8,8 +8,8 @@ from connharm.cohort import PERSON
 from connharm.report import references as refs
 from connharm.report.references import Bibliography, Reference
 from connharm.report.results import Results
-from connharm.report.wording import counted, listed, percent
-from connharm.results.terms import HELD_OUT
+from connharm.results.table import HELD_OUT
+from connharm.wording import counted, listed, percent
 
 NORMALIZATIONS = {
     "total": "divided by the scan’s total weight",

@@ -6,7 +6,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from connharm.report import wording
+from connharm import wording
 from connharm.version import __version__
 
 

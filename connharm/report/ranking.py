@@ -7,9 +7,8 @@ import pandas as pd
 
 from connharm.report.results import CHANCE, Results
 from connharm.report.verdict import NEUTRAL, Answer, Verdict, warned_topics
-from connharm.report.wording import figure_value, in_sentence, listed
-from connharm.results.dictionary.evaluation import FIGURES
-from connharm.results.figures import REMOVAL
+from connharm.results.figures import FIGURES, REMOVAL
+from connharm.wording import figure_value, in_sentence, listed
 
 QUESTION = "Which method did best?"
 CLEARLY_MORE = 0.05

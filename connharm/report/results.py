@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from connharm.graph import RELATIVE, TITLES
-from connharm.results.terms import IN_FIT, SAVED_MODEL, UNHARMONIZED
+from connharm.results.table import IN_FIT, SAVED_MODEL, UNHARMONIZED
 
 SIGNIFICANCE = 0.05
 CHANCE = 0.5

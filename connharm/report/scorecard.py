@@ -7,9 +7,8 @@ import pandas as pd
 from connharm.report.content import Chart
 from connharm.report.drawing.bars import Score, scorecard
 from connharm.report.results import Results
-from connharm.results.dictionary.evaluation import FIGURES
-from connharm.results.figures import PRESERVATION, REMOVAL
-from connharm.results.terms import UNHARMONIZED
+from connharm.results.figures import FIGURES, PRESERVATION, REMOVAL
+from connharm.results.table import UNHARMONIZED
 
 GROUPS = {REMOVAL: "Site effects: lower is better", PRESERVATION: "Biology: should not fall"}
 # Each figure's short title, where its bars start, and a value that its axis always reaches.

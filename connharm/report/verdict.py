@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from connharm.report.results import Results
-from connharm.report.wording import figure_value, fixed, in_sentence, listed, percent
 from connharm.results.figures import PRESERVATION, REMOVAL
-from connharm.results.terms import IN_FIT, SAVED_MODEL, UNHARMONIZED
+from connharm.results.table import IN_FIT, SAVED_MODEL, UNHARMONIZED
+from connharm.wording import figure_value, fixed, in_sentence, listed, percent
 
 GOOD, MIXED, BAD, NEUTRAL = "good", "mixed", "bad", "neutral"
 # What makes a site effect moderate, and large: the AUC itself, and Cohen's marks above the floor.

@@ -99,4 +99,3 @@ FIGURES = {
         "all sites.",
     ),
 }
-FIGURE = {"figure": " ".join(f"{name}: {figure.meaning}" for name, figure in FIGURES.items())}

@@ -1,17 +1,18 @@
 """Plain sentences on what needs attention, from the tables."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
 
 from connharm.catalogue import INFLATION
+from connharm.design.ranges import Outside
 from connharm.errors import quoted
-from connharm.evaluation.study import Study
 from connharm.results.summary import Frames, noise_margins
-from connharm.results.terms import UNHARMONIZED
+from connharm.results.table import UNHARMONIZED, Table
 from connharm.stats import CHANCE, SIGNIFICANCE
+from connharm.wording import counted
 
 WARNING, NOTE = "warning", "note"
 
@@ -38,31 +39,35 @@ class Finding(NamedTuple):
     site: str | None = None
 
 
-def find(study: Study, tables: Frames) -> pd.DataFrame:
+class FittedModel(Protocol):
+    """What the findings ask of a harmonizer."""
+
+    def site_summary(self) -> Table: ...
+    def findings(self) -> list[str]: ...
+    def outside_range(self, covariates: pd.DataFrame) -> list[Outside]: ...
+
+
+def find(tables: Frames, models: Mapping[str, FittedModel], scans: pd.DataFrame) -> pd.DataFrame:
     found = [
         *_outcomes(tables),
         *_changes(tables),
-        *_ranges(study),
+        *_ranges(next(iter(models.values())), scans),
         *_confounding(tables),
-        *_sites(study),
-        *_models(study),
+        *_sites(tables, models),
+        *_models(tables, models),
         *_odd_scans(tables),
     ]
     found.sort(key=lambda finding: finding.severity != WARNING)
     return pd.DataFrame(found, columns=Finding._fields, dtype=str)
 
 
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def _sites(study: Study) -> Iterator[Finding]:
+def _sites(tables: Frames, models: Mapping[str, FittedModel]) -> Iterator[Finding]:
     """What each site's effect was learnt from, told once where the methods agree."""
-    kept = study.first_model.mask_.sum()
-    census = pd.concat(
-        model.site_summary().rows.assign(method=method) for method, model in study.models.items()
+    kept = tables["models"]["kept_edges"].iloc[0]
+    fits = pd.concat(
+        model.site_summary().rows.assign(method=method) for method, model in models.items()
     )
-    for site, rows in census[census["site"].isin(study.sample.sites)].groupby("site", sort=False):
+    for site, rows in fits[fits["site"].isin(tables["sites"]["site"])].groupby("site", sort=False):
         if (people := rows["people"].min()) < SMALL_SITE[0]:
             text = (
                 f"The effect of site {site!r} was learnt from only {people} people, so its "
@@ -81,19 +86,16 @@ def _sites(study: Study) -> Iterator[Finding]:
             )
 
 
-def _models(study: Study) -> Iterator[Finding]:
-    shared = study.first_model
-    if constant := (shared.mask_ & ~shared.active_).sum():
-        text = (
-            f"Zero or constant in the fit, and left unchanged: {_counted(constant, 'kept edge')}."
-        )
+def _models(tables: Frames, models: Mapping[str, FittedModel]) -> Iterator[Finding]:
+    if constant := tables["models"]["constant_edges"].iloc[0]:
+        text = f"Zero or constant in the fit, and left unchanged: {counted(constant, 'kept edge')}."
         yield Finding(NOTE, "constant edges", text)
-    for method, model in study.models.items():
+    for method, model in models.items():
         yield from (Finding(NOTE, "model", text, method) for text in model.findings())
 
 
-def _ranges(study: Study) -> Iterator[Finding]:
-    for text, distance in study.first_model.outside_range(study.cohort.scans):
+def _ranges(model: FittedModel, scans: pd.DataFrame) -> Iterator[Finding]:
+    for text, distance in model.outside_range(scans):
         yield Finding(WARNING if distance >= FAR_OUTSIDE else NOTE, "range", text)
 
 
@@ -101,7 +103,7 @@ def _confounding(tables: Frames) -> Iterator[Finding]:
     consequences = {
         "preserved": "Its effect is hard to tell from site's: keep site in every later model.",
         "fitted on": "The fit is protected, but keep site in every later model.",
-        "no": "About that share of its effect goes with site's: name it in --preserve.",
+        "no": "About that share of its effect goes with site's: name it in `preserve`.",
     }
     for row in tables.get("confounding", pd.DataFrame()).itertuples():
         if row.share_explained >= CONFOUNDED[0] and row.p < SIGNIFICANCE / 5:
@@ -118,7 +120,7 @@ def _odd_scans(tables: Frames) -> Iterator[Finding]:
     for site, rows in outliers.groupby("site", sort=False):
         text = (
             f"Far from the rest of site {site!r} in {' or '.join(rows['outlier'].unique())}: "
-            f"{_counted(len(rows), 'scan')} ({quoted(rows['scan_id'], most=5)}). Check their "
+            f"{counted(len(rows), 'scan')} ({quoted(rows['scan_id'], most=5)}). Check their "
             "images and tractography, since harmonization does not repair a failed scan."
         )
         yield Finding(WARNING, "outliers", text, site=site)
@@ -128,14 +130,14 @@ def _odd_scans(tables: Frames) -> Iterator[Finding]:
     cut_off = nodes["node"][nodes["kept_edges"] == 0]
     if len(cut_off):
         text = (
-            f"The mask leaves {_counted(len(cut_off), 'region')} without any edge: "
-            f"{quoted(cut_off, most=5)}. If they matter, raise --consistency."
+            f"The mask leaves {counted(len(cut_off), 'region')} without any edge: "
+            f"{quoted(cut_off, most=5)}. If they matter, raise `consistency`."
         )
         yield Finding(NOTE, "empty regions", text)
     empty = empty[(empty["method"] == UNHARMONIZED) & ~empty["node"].isin(cut_off)]
     for site, rows in empty.sort_values("scans", ascending=False).groupby("site", sort=False):
         text = (
-            f"At site {site!r}, some scans have no edge in {_counted(len(rows), 'region')} "
+            f"At site {site!r}, some scans have no edge in {counted(len(rows), 'region')} "
             f"({quoted(rows['node'], most=5)}), the first in {rows['share'].iloc[0]:.1%} of them. "
             "No method restores an edge: check the field of view and the parcellation."
         )
@@ -152,13 +154,13 @@ def _changes(tables: Frames) -> Iterator[Finding]:
             text = (
                 f"{method} set {worst['zeroed_share']:.0%} of the connections at site "
                 f"{worst['site']!r} to zero, and at most {weight:.1%} of any site's weight. A "
-                "lower --consistency leaves out the weak edges on which sites disagree."
+                "lower `consistency` leaves out the weak edges on which sites disagree."
             )
             yield Finding(WARNING if is_heavy else NOTE, "zeroing", text, method, worst["site"])
         if (inflated := sites["inflated_edges"].sum()) > 0:
             site = sites["site"][sites["inflated_edges"].idxmax()]
             text = (
-                f"{method} raised {_counted(inflated, 'weight')} to over {INFLATION} times the "
+                f"{method} raised {counted(inflated, 'weight')} to over {INFLATION} times the "
                 f"edge's largest input, or to its own limit, most of all at site {site!r}. Such "
                 "weights can dominate graph measures: check them, or use another method."
             )

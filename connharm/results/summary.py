@@ -5,8 +5,9 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 import pandas as pd
 
-from connharm.results.dictionary.evaluation import DICTIONARIES, FIGURES
-from connharm.results.terms import EVERYONE, IN_FIT, SAVED_MODEL, UNHARMONIZED
+from connharm.results.figures import FIGURES
+from connharm.results.schema import SCHEMAS
+from connharm.results.table import EVERYONE, IN_FIT, SAVED_MODEL, UNHARMONIZED
 from connharm.stats import ratio
 
 Frames = Mapping[str, pd.DataFrame]
@@ -40,7 +41,7 @@ def summarise(tables: Frames, refit: bool) -> pd.DataFrame:
                     "share_left": np.maximum(left, 0) / effect if is_clear else np.nan,
                 }
             )
-    return pd.DataFrame(summary, columns=list(DICTIONARIES["summary"][1]))
+    return pd.DataFrame(summary, columns=list(SCHEMAS["summary"].columns))
 
 
 def noise_margins(tables: Frames) -> dict[str, float]:

@@ -1,12 +1,17 @@
-"""A tidy result table together with its data dictionary."""
+"""A tidy result table with its data dictionary, and the labels that the tables' rows share."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pandas as pd
 
+# Values of the columns method, cohort and sample.
+UNHARMONIZED = "none"
+EVERYONE, MATCHED = "all", "matched"
+HELD_OUT, IN_FIT, SAVED_MODEL = "held-out", "in-sample", "saved-model"
+
 # The columns that hold sentences of ours, in whichever table.
-PROSE = ("text", "remedy", "reason", "note")
+_PROSE = ("text", "remedy", "reason", "note")
 
 
 @dataclass(frozen=True)
@@ -20,10 +25,31 @@ class Table:
     def __post_init__(self) -> None:
         undescribed = [name for name in self.rows.columns if name not in self.columns]
         if undescribed:
-            raise KeyError(f"The dictionary lacks the columns {undescribed}.")
+            raise KeyError(f"Describe the columns {undescribed} in connharm/results/schema.py.")
 
     def reworded(self, reword: Callable[[str], str]) -> "Table":
         """The table with each of its sentences, in rows and dictionary, put in other words."""
-        prose = {name: self.rows[name].map(reword, "ignore") for name in PROSE if name in self.rows}
+        rows = self.rows
+        prose = {name: rows[name].map(reword, "ignore") for name in _PROSE if name in rows}
         columns = {name: reword(text) for name, text in self.columns.items()}
-        return Table(self.rows.assign(**prose), reword(self.description), columns)
+        return Table(rows.assign(**prose), reword(self.description), columns)
+
+
+@dataclass(frozen=True)
+class Schema:
+    """What a table holds, and a sentence on each column, in order.
+
+    A table has all of ``columns``, empty where its rows do not fill them, and then those of
+    ``optional`` that its rows have.
+    """
+
+    description: str
+    columns: Mapping[str, str]
+    optional: Mapping[str, str] = field(default_factory=dict)
+
+    def table(self, rows: pd.DataFrame) -> Table:
+        present = {name: text for name, text in self.optional.items() if name in rows}
+        columns = {**self.columns, **present}
+        undescribed = [name for name in rows if name not in columns]
+        rows = rows.reindex(columns=[*columns, *undescribed]).reset_index(drop=True)
+        return Table(rows, self.description, columns)

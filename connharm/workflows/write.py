@@ -29,6 +29,7 @@ from connharm.catalogue import METHODS, desc_label
 from connharm.cohort import PERSON, SCAN, to_matrices
 from connharm.errors import MissingInputError
 from connharm.formats.text import encode_relmat_tsv
+from connharm.results.schema import described
 from connharm.results.table import Table
 from connharm.runtime.blocks import EdgeArray, map_scan_blocks
 from connharm.runtime.files import holds, write_if_changed, write_whole
@@ -188,19 +189,12 @@ def _own_tables(loaded: Loaded, models: Mapping[str, Harmonizer]) -> dict[str, T
     findings = [(name, text) for name, model in models.items() for text in model.findings()]
     for name, text in findings:
         logger.info("%s: %s", name, text)
-    return {
-        "excluded": Table(
-            pd.DataFrame(list(loaded.excluded.items()), columns=[SCAN, "reason"]),
-            "The scans that --exclude-incomplete left out.",
-            {SCAN: "The scan.", "reason": "What it lacks."},
-        ),
-        "modelfindings": Table(
-            pd.DataFrame(findings, columns=["method", "text"]),
-            "What needs attention in each method's fit.",
-            {"method": "The method.", "text": "The finding."},
-        ),
-        **{f"model{desc_label(name)}": model.site_summary() for name, model in models.items()},
+    frames = {
+        "excluded": pd.DataFrame(list(loaded.excluded.items()), columns=[SCAN, "reason"]),
+        "modelfindings": pd.DataFrame(findings, columns=["method", "text"]),
     }
+    sites = {f"model{desc_label(name)}": model.site_summary() for name, model in models.items()}
+    return described(frames) | sites
 
 
 def _record(loaded: Loaded, models: Mapping[str, Harmonizer]) -> dict[str, Any]:

@@ -17,7 +17,7 @@ from connharm.evaluation.study import BUDGETS, Budget
 from connharm.graph import graph_measures
 from connharm.methods import fit_cohort, method_class
 from connharm.methods.gamma_glm import GammaGLM
-from connharm.results.dictionary.evaluation import DICTIONARIES
+from connharm.results.schema import EVALUATION_TABLES
 from connharm.runtime.diskarray import DiskArray
 from connharm.runtime.parallel import using
 from connharm.simulate import simulate_cohort
@@ -56,9 +56,9 @@ def standard():
 def test_full_fills_every_column_of_every_table():
     cohort = changed(COHORT, 0, lambda weights: weights * (np.arange(len(weights)) >= 13) / 10)
     tables = evaluated(cohort, level="full")
-    assert list(tables) == list(DICTIONARIES)
+    assert list(tables) == list(EVALUATION_TABLES)
     for name, rows in tables.items():
-        assert list(rows) == list(DICTIONARIES[name][1])
+        assert list(rows) == [*EVALUATION_TABLES[name].columns, *EVALUATION_TABLES[name].optional]
         assert rows.drop(columns="remedy", errors="ignore").notna().any().all(), name
     assert not skipped(tables)
     assert one(tables["heldout"], method="tried", figure="site_auc").folds == 6

@@ -15,7 +15,7 @@ from connharm.evaluation.vae import evaluate_vae, matched_split, sample_of
 from connharm.graph import RELATIVE, graph_measures
 from connharm.methods import fit_cohort
 from connharm.methods.vae import SiteVAE
-from connharm.results.dictionary.vae import TABLES
+from connharm.results.schema import VAE_TABLES
 from connharm.runtime.parallel import using
 from connharm.simulate import simulate_cohort
 from tests.cohorts import ROOT
@@ -87,7 +87,7 @@ def test_bootstraps_train_on_most_of_the_unmatched_people_only(cohort, model, mo
     )
     with using(nprocs=1):
         tables = tables_of(cohort, model, bootstraps=2)
-    assert set(tables) == set(TABLES)
+    assert set(tables) == set(VAE_TABLES)
     pd.testing.assert_frame_equal(*tested)
     matched = tested[0]
     a, b = (side.reset_index() for _, side in matched.groupby("site"))

@@ -15,7 +15,7 @@ from connharm.catalogue import METHODS, desc_label
 from connharm.evaluation.study import BUDGETS
 from connharm.graph import NEWLIN_MEASURES_RELATIVE
 from connharm.report.group import GroupReport
-from connharm.results.dictionary import vae as vae_tables
+from connharm.results.schema import SCHEMAS
 from tests import commands
 
 SITES = ("<script>alert(1)</script>", "$x$_\\frac", "北京 01")
@@ -68,7 +68,7 @@ def vae_results():
         "vaenotes": [{"note": "Only two sites were matched."}],
     }
     return {
-        name: pd.DataFrame(some).reindex(columns=list(vae_tables.TABLES[name][1]), fill_value=0.25)
+        name: pd.DataFrame(some).reindex(columns=list(SCHEMAS[name].columns), fill_value=0.25)
         for name, some in rows.items()
     }
 

@@ -8,7 +8,7 @@ from connharm.report.drawing.matrices import Tiles, matrix_grids
 from connharm.report.drawing.scales import Scale, tick_label
 from connharm.report.drawing.sheet import Sheet
 from connharm.report.drawing.style import group_style
-from connharm.report.wording import listed, number, percent
+from connharm.wording import listed, number, percent
 
 
 @pytest.mark.parametrize("unit", [1e-9, 1, 1e9])

@@ -5,25 +5,16 @@ import pandas as pd
 
 from connharm.methods.base import PER_SITE, Parameters
 from connharm.methods.hurdle.presence import LIMITS
+from connharm.results.schema import SCHEMAS
 from connharm.results.table import Table
 
-COLUMNS = {
-    "dropped_connections": "Share of the fitted scans' connections that were set to zero, to "
-    "match the sites that detect them less often.",
-    "dropped_weight": "Share of the fitted scans' weight that lay on those connections.",
-    "sets_level": "Edges on which the other sites were taken down to this site's presence.",
-    "too_sparse": "Whether the site was kept from setting the level, because "
-    "matching it would have cost the others too much.",
-    "matched": "How much of the way to the common level the site was taken, from 0 to 1. Below 1, "
-    "the limit on dropping held it back.",
-    "gap": "Share of the common level's connections that the site lacks, which no method restores.",
-}
 WORTH_SAYING = 0.01
 
 
 def with_presence(table: Table, model: Parameters) -> Table:
-    rows = table.rows.assign(**{name: model[PER_SITE + name] for name in ("thin_edges", *COLUMNS)})
-    return Table(rows, table.description, {**table.columns, **COLUMNS})
+    schema = SCHEMAS["model"]
+    columns = {name: model[PER_SITE + name] for name in ("thin_edges", *schema.optional)}
+    return schema.table(table.rows.assign(**columns))
 
 
 def findings(rows: pd.DataFrame, reference: int | None) -> list[str]:

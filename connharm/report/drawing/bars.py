@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from connharm.report.drawing.scales import Scale, boxes, label_room, lanes, remark, tick_count
 from connharm.report.drawing.sheet import LINE_HEIGHT, Sheet, margin_for, method_headings
 from connharm.report.drawing.style import GUIDE, INK, Look, method_colour
-from connharm.report.wording import fixed
+from connharm.wording import fixed
 
 NOISE_FLOOR = "noise floor (shuffled site labels)"
 YARDSTICK: Look = {"color": INK, "marker": "|", "markersize": 11, "markeredgewidth": 1.6}

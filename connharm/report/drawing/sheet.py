@@ -14,7 +14,7 @@ from matplotlib.textpath import text_to_path
 from matplotlib.transforms import Affine2D
 
 from connharm.report.drawing.style import FONT_SIZE, SOFT, Look
-from connharm.report.wording import method_name
+from connharm.wording import method_name
 
 WIDTH = 10.0
 LINE_HEIGHT = 0.2

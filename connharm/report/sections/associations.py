@@ -8,8 +8,8 @@ import pandas as pd
 from connharm.report.content import Chart, Item, Section, interval, listing
 from connharm.report.drawing.bars import forest
 from connharm.report.results import SIGNIFICANCE, Results, measure_title
-from connharm.report.wording import p_value
-from connharm.results.terms import UNHARMONIZED
+from connharm.results.table import UNHARMONIZED
+from connharm.wording import p_value
 
 GOOD = (
     "Estimates that agree once site is in the model. One that stands out only without it "

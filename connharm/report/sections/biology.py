@@ -10,8 +10,8 @@ from connharm.report.drawing.curves import curves
 from connharm.report.drawing.matrices import SHARED_CELLS, Tiles, matrix_grids
 from connharm.report.drawing.style import GUIDE, method_line
 from connharm.report.results import SIGNIFICANCE, Results, pair_names
-from connharm.report.wording import fixed, method_name, percent
-from connharm.results.terms import UNHARMONIZED
+from connharm.results.table import UNHARMONIZED
+from connharm.wording import fixed, method_name, percent
 
 POOLED = "all sites pooled"
 

@@ -10,8 +10,8 @@ from connharm.report.content import Chart, Item, Remark, Section, interval, list
 from connharm.report.drawing.bars import bar_columns
 from connharm.report.drawing.clouds import scatters
 from connharm.report.results import Results
-from connharm.report.wording import fixed
-from connharm.results.terms import HELD_OUT, IN_FIT, SAVED_MODEL, UNHARMONIZED
+from connharm.results.table import HELD_OUT, IN_FIT, SAVED_MODEL, UNHARMONIZED
+from connharm.wording import fixed
 
 PUBLISHED, ELSEWHERE = "published", "all other sites"
 PROTOCOLS = {

@@ -8,8 +8,8 @@ import pandas as pd
 from connharm.report.content import Chart, Item, Section, listing
 from connharm.report.drawing.clouds import strips
 from connharm.report.results import Results
-from connharm.report.wording import listed, number, p_value, percent
-from connharm.results.terms import UNHARMONIZED
+from connharm.results.table import UNHARMONIZED
+from connharm.wording import listed, number, p_value, percent
 
 
 def _sites(results: Results, rows: pd.DataFrame) -> Iterator[Item]:

@@ -11,7 +11,7 @@ from connharm.report.drawing.curves import curves
 from connharm.report.drawing.matrices import Tiles, matrix_grids
 from connharm.report.drawing.style import group_style
 from connharm.report.results import SIGNIFICANCE, Results
-from connharm.report.wording import p_value, percent
+from connharm.wording import p_value, percent
 
 NAMES = {"normal": "normal", "lognormal": "log-normal", "gamma": "gamma"}
 DISTANCE = "Kolmogorov–Smirnov distance"

@@ -10,7 +10,7 @@ from connharm.report.drawing.bars import bar_columns
 from connharm.report.drawing.clouds import scatters
 from connharm.report.drawing.matrices import SHARED_CELLS, Tiles, matrix_grids
 from connharm.report.results import SIGNIFICANCE, Results, pair_names
-from connharm.report.wording import method_name, p_value, percent
+from connharm.wording import method_name, p_value, percent
 
 MOST_PAIRS = 15
 TESTS = {

@@ -11,7 +11,7 @@ from connharm.report.drawing.bars import bar_columns
 from connharm.report.drawing.clouds import strips
 from connharm.report.drawing.curves import paired_histograms
 from connharm.report.results import SIGNIFICANCE, Results, measure_title, pair_names
-from connharm.report.wording import fixed
+from connharm.wording import fixed
 
 LARGE_D = 0.5
 

@@ -8,8 +8,8 @@ import pandas as pd
 from connharm.report.content import Chart, Item, Section, listing
 from connharm.report.drawing.bars import NOISE_FLOOR, bar_columns
 from connharm.report.results import CHANCE, Results, measure_title
-from connharm.report.wording import fixed
-from connharm.results.dictionary.evaluation import FIGURES
+from connharm.results.figures import FIGURES
+from connharm.wording import fixed
 
 
 def _sites(results: Results, rows: pd.DataFrame) -> Iterator[Item]:

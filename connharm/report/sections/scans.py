@@ -9,8 +9,8 @@ from connharm.catalogue import METHODS, desc_label
 from connharm.report.content import Chart, Format, Item, Section, listing
 from connharm.report.drawing.clouds import scatters, strips
 from connharm.report.results import Results
-from connharm.report.wording import fixed, percent
-from connharm.results.terms import UNHARMONIZED
+from connharm.results.table import UNHARMONIZED
+from connharm.wording import fixed, percent
 
 
 def _weights(results: Results, rows: pd.DataFrame) -> Iterator[Item]:

@@ -9,7 +9,7 @@ import pandas as pd
 from connharm.report.content import Chart, Item, Remark, Section, listing
 from connharm.report.drawing.bars import forest
 from connharm.report.results import Results, measure_title
-from connharm.report.wording import counted, fixed, p_value, percent
+from connharm.wording import counted, fixed, p_value, percent
 
 SOURCES = {
     "unharmonized": "unharmonized",

@@ -1,1 +1,0 @@
-"""What each table and column means."""
