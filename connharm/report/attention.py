@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from connharm.report.results import Results
+from connharm.results.record import Results
 from connharm.wording import counted, listed
 
 WARNING, NOTE = "warning", "note"

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from connharm.cohort import PERSON
 from connharm.report import references as refs
 from connharm.report.references import Bibliography, Reference
-from connharm.report.results import Results
+from connharm.results.record import Results
 from connharm.results.table import HELD_OUT
 from connharm.wording import counted, listed, percent
 

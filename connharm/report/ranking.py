@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from connharm.report.results import CHANCE, Results
 from connharm.report.verdict import NEUTRAL, Answer, Verdict, warned_topics
 from connharm.results.figures import FIGURES, REMOVAL
+from connharm.results.record import CHANCE, Results
 from connharm.wording import figure_value, in_sentence, listed
 
 QUESTION = "Which method did best?"

@@ -4,10 +4,10 @@ from functools import partial
 
 import pandas as pd
 
-from connharm.report.content import Chart
-from connharm.report.drawing.bars import Score, scorecard
-from connharm.report.results import Results
+from connharm.report.plots.bars import Score, scorecard
+from connharm.report.sections.items import Chart
 from connharm.results.figures import FIGURES, PRESERVATION, REMOVAL
+from connharm.results.record import Results
 from connharm.results.table import UNHARMONIZED
 
 GROUPS = {REMOVAL: "Site effects: lower is better", PRESERVATION: "Biology: should not fall"}

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from connharm.report.results import Results
 from connharm.results.figures import PRESERVATION, REMOVAL
+from connharm.results.record import Results
 from connharm.results.table import IN_FIT, SAVED_MODEL, UNHARMONIZED
 from connharm.wording import figure_value, fixed, in_sentence, listed, percent
 

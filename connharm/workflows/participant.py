@@ -21,7 +21,7 @@ from connharm.bids.derivatives import (
     start_dataset,
 )
 from connharm.cohort import to_matrices
-from connharm.report.participant import ScanView, render_participant
+from connharm.report.participant_page import ScanView, render_participant
 from connharm.runtime.blocks import EdgeArray, spans
 from connharm.runtime.files import write_if_changed
 from connharm.runtime.parallel import map_tasks

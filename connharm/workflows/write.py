@@ -253,7 +253,7 @@ def _record(loaded: Loaded, models: Mapping[str, Harmonizer]) -> dict[str, Any]:
 def write_report(group: GroupStore) -> Path:
     """Build the group report from the written tables alone."""
     # Imported late, since a participant job has no use for matplotlib.
-    from connharm.report.group import render_group
+    from connharm.report.group_page import render_group
 
     logger.info("Writing the report")
     record = read_json(group.record)

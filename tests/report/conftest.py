@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from connharm.report.group import render_group
+from connharm.report.group_page import render_group
 from tests.commands import small_cohort, study_of, with_scans
 from tests.report.runs import SITES, group_run
 

@@ -8,8 +8,8 @@ import pytest
 from PIL import Image
 from playwright.sync_api import sync_playwright
 
-from connharm.report.drawing.style import GREY
-from connharm.report.participant import ScanView, render_participant
+from connharm.report.participant_page import ScanView, render_participant
+from connharm.report.plots.canvas import GREY
 from tests.report.runs import SITES
 
 

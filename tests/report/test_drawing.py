@@ -2,12 +2,10 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from connharm.report.drawing.clouds import scatters, strips
-from connharm.report.drawing.export import MOST_NAMED_POINTS, export
-from connharm.report.drawing.matrices import Tiles, matrix_grids
-from connharm.report.drawing.scales import Scale, tick_label
-from connharm.report.drawing.sheet import Sheet
-from connharm.report.drawing.style import group_style
+from connharm.report.plots.canvas import MOST_NAMED_POINTS, Sheet, export, group_style
+from connharm.report.plots.matrices import Tiles, matrix_grids
+from connharm.report.plots.scales import Scale, tick_label
+from connharm.report.plots.scatter import scatters, strips
 from connharm.wording import listed, number, percent
 
 

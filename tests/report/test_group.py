@@ -7,8 +7,8 @@ from xml.etree import ElementTree
 import matplotlib
 import pytest
 
-from connharm.report.group import SECTIONS, render_group
-from connharm.report.results import Results
+from connharm.report.group_page import SECTIONS, render_group
+from connharm.results.record import Results
 from connharm.runtime.parallel import using
 from tests.commands import model_of
 from tests.report.runs import SITES, enlarged, group_run, text_of, vae_results

@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 
 from connharm.cohort import to_matrices
-from connharm.report.participant import ABSENT, DROPPED, KEPT, ScanView, render_participant
+from connharm.report.participant_page import ABSENT, DROPPED, KEPT, ScanView, render_participant
 
 BEFORE = to_matrices(np.array([90.0, 8, 1, 0, 0, 1]))
 AFTER = np.where(BEFORE > 1, BEFORE, 0)
@@ -65,7 +65,7 @@ def test_names_stay_text_and_bytes_repeat():
 
 
 def test_imports_no_heavy_library():
-    code = "import sys, connharm.report.participant; print(*sys.modules)"
+    code = "import sys, connharm.report.participant_page; print(*sys.modules)"
     loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout
     assert "PIL" in loaded.split()
     assert not {"matplotlib", "pandas", "scipy"} & set(loaded.split())

@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import false_discovery_control
 
 from connharm.graph import NEWLIN_MEASURES, NEWLIN_MEASURES_RELATIVE, RELATIVE, TITLES
-from connharm.report.group import render_group
+from connharm.report.group_page import render_group
 from tests.report.runs import text_of, vae_results
 
 PLAIN = {relative: name for name, relative in RELATIVE.items()}

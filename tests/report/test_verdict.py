@@ -6,9 +6,9 @@ import pytest
 
 from connharm.report.attention import findings
 from connharm.report.ranking import rank_methods
-from connharm.report.results import Results
 from connharm.report.verdict import answers
 from connharm.results.figures import FIGURES
+from connharm.results.record import Results
 
 FLOORS = {"site_auc": 0.5, "held_auc": 0.5, "edge_eta2": 0.02, "graph_f": 0.1}
 BIOLOGY = {"retest_id": 0.9, "sex_auc": 0.8, "age_r": 0.6, "order_kept": 1}

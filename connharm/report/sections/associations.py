@@ -5,9 +5,9 @@ from functools import partial
 
 import pandas as pd
 
-from connharm.report.content import Chart, Item, Section, interval, listing
-from connharm.report.drawing.bars import forest
-from connharm.report.results import SIGNIFICANCE, Results, measure_title
+from connharm.report.plots.bars import forest
+from connharm.report.sections.items import Chart, Item, Section, interval, listing
+from connharm.results.record import SIGNIFICANCE, Results, measure_title
 from connharm.results.table import UNHARMONIZED
 from connharm.wording import p_value
 

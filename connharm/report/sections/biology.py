@@ -5,11 +5,11 @@ from functools import partial
 
 import pandas as pd
 
-from connharm.report.content import Chart, Item, Section, listing
-from connharm.report.drawing.curves import curves
-from connharm.report.drawing.matrices import SHARED_CELLS, Tiles, matrix_grids
-from connharm.report.drawing.style import GUIDE, method_line
-from connharm.report.results import SIGNIFICANCE, Results, pair_names
+from connharm.report.plots.canvas import GUIDE, method_line
+from connharm.report.plots.curves import curves
+from connharm.report.plots.matrices import SHARED_CELLS, Tiles, matrix_grids
+from connharm.report.sections.items import Chart, Item, Section, listing
+from connharm.results.record import SIGNIFICANCE, Results, pair_names
 from connharm.results.table import UNHARMONIZED
 from connharm.wording import fixed, method_name, percent
 

@@ -6,10 +6,10 @@ from functools import partial
 
 import pandas as pd
 
-from connharm.report.content import Chart, Item, Remark, Section, interval, listing
-from connharm.report.drawing.bars import bar_columns
-from connharm.report.drawing.clouds import scatters
-from connharm.report.results import Results
+from connharm.report.plots.bars import bar_columns
+from connharm.report.plots.scatter import scatters
+from connharm.report.sections.items import Chart, Item, Remark, Section, interval, listing
+from connharm.results.record import Results
 from connharm.results.table import HELD_OUT, IN_FIT, SAVED_MODEL, UNHARMONIZED
 from connharm.wording import fixed
 

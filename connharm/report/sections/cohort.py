@@ -5,9 +5,9 @@ from functools import partial
 
 import pandas as pd
 
-from connharm.report.content import Chart, Item, Section, listing
-from connharm.report.drawing.clouds import strips
-from connharm.report.results import Results
+from connharm.report.plots.scatter import strips
+from connharm.report.sections.items import Chart, Item, Section, listing
+from connharm.results.record import Results
 from connharm.results.table import UNHARMONIZED
 from connharm.wording import listed, number, p_value, percent
 

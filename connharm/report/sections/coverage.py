@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 import pandas as pd
 
-from connharm.report.content import Item, Section, listing
-from connharm.report.results import Results
+from connharm.report.sections.items import Item, Section, listing
+from connharm.results.record import Results
 
 
 def _notes(results: Results, rows: pd.DataFrame) -> Iterator[Item]:

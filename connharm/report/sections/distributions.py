@@ -5,12 +5,12 @@ from functools import partial
 
 import pandas as pd
 
-from connharm.report.content import Chart, Item, Remark, Section, listing
-from connharm.report.drawing.bars import forest
-from connharm.report.drawing.curves import curves
-from connharm.report.drawing.matrices import Tiles, matrix_grids
-from connharm.report.drawing.style import group_style
-from connharm.report.results import SIGNIFICANCE, Results
+from connharm.report.plots.bars import forest
+from connharm.report.plots.canvas import group_style
+from connharm.report.plots.curves import curves
+from connharm.report.plots.matrices import Tiles, matrix_grids
+from connharm.report.sections.items import Chart, Item, Remark, Section, listing
+from connharm.results.record import SIGNIFICANCE, Results
 from connharm.wording import p_value, percent
 
 NAMES = {"normal": "normal", "lognormal": "log-normal", "gamma": "gamma"}

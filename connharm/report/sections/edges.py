@@ -5,11 +5,11 @@ from functools import partial
 
 import pandas as pd
 
-from connharm.report.content import Chart, Item, Section, listing
-from connharm.report.drawing.bars import bar_columns
-from connharm.report.drawing.clouds import scatters
-from connharm.report.drawing.matrices import SHARED_CELLS, Tiles, matrix_grids
-from connharm.report.results import SIGNIFICANCE, Results, pair_names
+from connharm.report.plots.bars import bar_columns
+from connharm.report.plots.matrices import SHARED_CELLS, Tiles, matrix_grids
+from connharm.report.plots.scatter import scatters
+from connharm.report.sections.items import Chart, Item, Section, listing
+from connharm.results.record import SIGNIFICANCE, Results, pair_names
 from connharm.wording import method_name, p_value, percent
 
 MOST_PAIRS = 15

@@ -6,11 +6,11 @@ from functools import partial
 import pandas as pd
 
 from connharm.graph import counted_once
-from connharm.report.content import Chart, Item, Remark, Section, listing
-from connharm.report.drawing.bars import bar_columns
-from connharm.report.drawing.clouds import strips
-from connharm.report.drawing.curves import paired_histograms
-from connharm.report.results import SIGNIFICANCE, Results, measure_title, pair_names
+from connharm.report.plots.bars import bar_columns
+from connharm.report.plots.curves import paired_histograms
+from connharm.report.plots.scatter import strips
+from connharm.report.sections.items import Chart, Item, Remark, Section, listing
+from connharm.results.record import SIGNIFICANCE, Results, measure_title, pair_names
 from connharm.wording import fixed
 
 LARGE_D = 0.5

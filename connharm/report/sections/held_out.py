@@ -5,10 +5,10 @@ from functools import partial
 
 import pandas as pd
 
-from connharm.report.content import Chart, Item, Section, listing
-from connharm.report.drawing.bars import NOISE_FLOOR, bar_columns
-from connharm.report.results import CHANCE, Results, measure_title
+from connharm.report.plots.bars import NOISE_FLOOR, bar_columns
+from connharm.report.sections.items import Chart, Item, Section, listing
 from connharm.results.figures import FIGURES
+from connharm.results.record import CHANCE, Results, measure_title
 from connharm.wording import fixed
 
 

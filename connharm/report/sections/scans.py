@@ -6,9 +6,9 @@ from functools import partial
 import pandas as pd
 
 from connharm.catalogue import METHODS, desc_label
-from connharm.report.content import Chart, Format, Item, Section, listing
-from connharm.report.drawing.clouds import scatters, strips
-from connharm.report.results import Results
+from connharm.report.plots.scatter import scatters, strips
+from connharm.report.sections.items import Chart, Format, Item, Section, listing
+from connharm.results.record import Results
 from connharm.results.table import UNHARMONIZED
 from connharm.wording import fixed, percent
 

@@ -6,9 +6,9 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from connharm.report.content import Chart, Item, Remark, Section, listing
-from connharm.report.drawing.bars import forest
-from connharm.report.results import Results, measure_title
+from connharm.report.plots.bars import forest
+from connharm.report.sections.items import Chart, Item, Remark, Section, listing
+from connharm.results.record import Results, measure_title
 from connharm.wording import counted, fixed, p_value, percent
 
 SOURCES = {

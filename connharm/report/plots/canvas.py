@@ -1,10 +1,16 @@
-"""A figure laid out in inches, which is many times faster than a layout solver."""
+"""The page that a figure is drawn on, its style, and its export as one SVG."""
 
-from collections.abc import Iterable, Sequence
+import re
+import threading
+import warnings
+from base64 import b64decode, b64encode
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from io import BytesIO
 from math import ceil
 from typing import Any
 
+import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -12,9 +18,56 @@ from matplotlib.font_manager import FontProperties
 from matplotlib.lines import Line2D
 from matplotlib.textpath import text_to_path
 from matplotlib.transforms import Affine2D
+from PIL import Image
 
-from connharm.report.drawing.style import FONT_SIZE, SOFT, Look
+from connharm.catalogue import METHODS
 from connharm.wording import method_name
+
+Look = dict[str, Any]
+
+INK, SOFT, LINE, WASH, GREY = "#1c2430", "#566070", "#c9ced6", "#f1f3f6", "#8b939f"
+# Okabe and Ito's colours, with a wine red in place of their yellow, which is faint on white.
+COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#994455")
+MARKERS = ("o", "^", "s", "D", "v", "P", "X")
+DASHES = ("-", (0, (5, 1.5)), (0, (1, 1)), (0, (5, 1, 1, 1)))
+GUIDE: Look = {"color": INK, "linewidth": 0.8, "linestyle": "--"}
+FONT_SIZE = 9
+
+SETTINGS: dict[Any, Any] = {
+    "text.parse_math": False,
+    "text.color": INK,
+    "font.size": FONT_SIZE,
+    "font.sans-serif": ["DejaVu Sans", "Arial", "Helvetica"],
+    "svg.fonttype": "none",
+    "svg.hashsalt": "connharm",
+    "image.composite_image": False,
+    "axes.edgecolor": GREY,
+    "axes.linewidth": 0.6,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    **{f"{axis}tick.color": SOFT for axis in "xy"},
+    **{f"{axis}tick.labelsize": FONT_SIZE - 1 for axis in "xy"},
+    **{f"{axis}tick.major.size": 2.5 for axis in "xy"},
+    **{f"{axis}tick.major.width": 0.6 for axis in "xy"},
+}
+
+
+def method_colour(method: str) -> str:
+    """Each method keeps its colour from run to run. Unharmonized data are grey."""
+    return COLOURS[list(METHODS).index(method) % len(COLOURS)] if method in METHODS else GREY
+
+
+def method_line(method: str) -> Look:
+    place = list(METHODS).index(method) if method in METHODS else 0
+    return {"color": method_colour(method), "linestyle": DASHES[place % len(DASHES)], "lw": 1.5}
+
+
+def group_style(position: int) -> Look:
+    """A colour and marker, of which no pair repeats within 49 groups."""
+    turn, colour = divmod(position, len(COLOURS))
+    return {"color": COLOURS[colour], "marker": MARKERS[(colour + turn) % len(MARKERS)]}
+
 
 WIDTH = 10.0
 LINE_HEIGHT = 0.2
@@ -151,3 +204,71 @@ def margin_for(labels: Iterable[str]) -> float:
 
 def method_headings(methods: Iterable[str]) -> list[str]:
     return [method_name(method) for method in methods]
+
+
+# Points are located on a grid with this many cells across the figure.
+CELLS_ACROSS = 640
+MOST_NAMED_POINTS = 10_000
+LARGE_IMAGE = re.compile(rb"(?<=image/png;base64,)[^\"]{12000,}")
+
+# matplotlib's settings are global, and a Dask worker runs its tasks in threads.
+_drawing = threading.Lock()
+
+
+@dataclass(frozen=True)
+class Picture:
+    """A figure, its height over its width, and its named points as (x, y) cells, (points, 2)."""
+
+    svg: bytes
+    aspect: float
+    cells: np.ndarray
+    names: np.ndarray
+
+
+def export(task: tuple[Callable[[Sheet], None], str]) -> Picture:
+    """Draw a figure, and stamp it with the sample that it shows, so that no copy loses that."""
+    draw, stamp = task
+    with _drawing, matplotlib.style.context(["default", SETTINGS]), warnings.catch_warnings():
+        # Text stays text, so the viewer's own fonts supply what matplotlib's lack.
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
+        sheet = Sheet()
+        draw(sheet)
+        sheet.write(0.03, sheet.depth - 0.08, stamp, size=FONT_SIZE - 1.5, color=SOFT)
+        sheet.finish()
+        buffer = BytesIO()
+        sheet.figure.savefig(buffer, format="svg", dpi=sheet.dpi, metadata={"Date": None})
+    svg = LARGE_IMAGE.sub(_with_palette, buffer.getvalue())
+    return Picture(svg, sheet.figure.get_figheight() / WIDTH, *_named_cells(sheet))
+
+
+def _with_palette(image: re.Match[bytes]) -> bytes:
+    """matplotlib embeds full-colour images, which take three times the space."""
+    buffer = BytesIO()
+    Image.open(BytesIO(b64decode(image[0]))).quantize(128).save(buffer, "PNG")
+    return b64encode(buffer.getvalue())
+
+
+def _named_cells(sheet: Sheet) -> tuple[np.ndarray, np.ndarray]:
+    """Name the topmost point of each cell, or in a crowd, of each block of cells.
+
+    That bounds the page's size, and a point that stands apart always keeps its name.
+    """
+    if not sheet.spots:
+        return np.empty((0, 2), int), np.empty(0, object)
+    places = np.concatenate([_places(spots) for spots in sheet.spots])[::-1]
+    names = np.concatenate([spots.names for spots in sheet.spots])[::-1]
+    known = np.isfinite(places).all(axis=1)
+    cells, block = places[known].astype(int), 1
+    while len(first := _first_in_each(cells // block)) > MOST_NAMED_POINTS:
+        block += 1
+    return cells[first], names[known][first]
+
+
+def _places(spots: Spots) -> np.ndarray:
+    page = spots.panel.figure.bbox
+    x, y = spots.panel.transData.transform(np.column_stack([spots.x, spots.y])).T
+    return np.column_stack([x, page.height - y]) * CELLS_ACROSS / page.width
+
+
+def _first_in_each(cells: np.ndarray) -> np.ndarray:
+    return np.unique(cells[:, 1] * CELLS_ACROSS + cells[:, 0], return_index=True)[1]

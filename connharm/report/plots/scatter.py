@@ -6,9 +6,18 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from connharm.report.drawing.scales import Scale, label_room, lanes, remark, tick_count
-from connharm.report.drawing.sheet import Sheet, Spots, margin_for, method_headings
-from connharm.report.drawing.style import GUIDE, INK, Look, group_style, method_colour
+from connharm.report.plots.canvas import (
+    GUIDE,
+    INK,
+    Look,
+    Sheet,
+    Spots,
+    group_style,
+    margin_for,
+    method_colour,
+    method_headings,
+)
+from connharm.report.plots.scales import Scale, label_room, lanes, remark, tick_count
 
 FLAGGED: Look = {"color": INK, "marker": "x", "markersize": 4, "markeredgewidth": 0.9}
 MEDIAN: Look = {"color": INK, "marker": "|", "markersize": 11, "markeredgewidth": 1.4}

@@ -6,8 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from connharm.report.drawing.sheet import Sheet
-from connharm.report.results import Results
+from connharm.report.plots.canvas import Sheet
+from connharm.results.record import Results
 from connharm.results.table import EVERYONE, MATCHED
 from connharm.wording import MISSING, fixed, method_name, number
 

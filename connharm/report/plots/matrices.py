@@ -11,17 +11,18 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 
-from connharm.report.drawing.scales import tick_label
-from connharm.report.drawing.sheet import (
+from connharm.report.plots.canvas import (
     EDGE,
     HEADING,
+    LINE,
     LINE_HEIGHT,
+    SOFT,
     WIDTH,
     Sheet,
     margin_for,
     shortened,
 )
-from connharm.report.drawing.style import LINE, SOFT
+from connharm.report.plots.scales import tick_label
 
 LARGEST_TILE = 2.1
 CELLS_PER_INCH = 80

@@ -7,9 +7,17 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
-from connharm.report.drawing.scales import Scale, boxes, label_room, lanes, remark, tick_count
-from connharm.report.drawing.sheet import LINE_HEIGHT, Sheet, margin_for, method_headings
-from connharm.report.drawing.style import GUIDE, INK, Look, method_colour
+from connharm.report.plots.canvas import (
+    GUIDE,
+    INK,
+    LINE_HEIGHT,
+    Look,
+    Sheet,
+    margin_for,
+    method_colour,
+    method_headings,
+)
+from connharm.report.plots.scales import Scale, boxes, label_room, lanes, remark, tick_count
 from connharm.wording import fixed
 
 NOISE_FLOOR = "noise floor (shuffled site labels)"

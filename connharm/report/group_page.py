@@ -7,12 +7,10 @@ from typing import Any
 import pandas as pd
 
 from connharm.report.attention import findings
-from connharm.report.content import Chart
-from connharm.report.drawing.export import CELLS_ACROSS, Picture, export
 from connharm.report.methods_text import write_methods
 from connharm.report.pages import render
+from connharm.report.plots.canvas import CELLS_ACROSS, Picture, export
 from connharm.report.ranking import rank_methods
-from connharm.report.results import Results, with_relative_names
 from connharm.report.scorecard import scorecard_chart
 from connharm.report.sections import (
     associations,
@@ -27,7 +25,9 @@ from connharm.report.sections import (
     scans,
     vae,
 )
+from connharm.report.sections.items import Chart
 from connharm.report.verdict import answers
+from connharm.results.record import Results, with_relative_names
 from connharm.results.table import HELD_OUT, IN_FIT, SAVED_MODEL
 from connharm.runtime.parallel import map_tasks
 

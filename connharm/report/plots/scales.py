@@ -10,8 +10,7 @@ from matplotlib.collections import PolyCollection
 from matplotlib.ticker import MaxNLocator, NullLocator
 from matplotlib.transforms import ScaledTranslation
 
-from connharm.report.drawing.sheet import shortened
-from connharm.report.drawing.style import FONT_SIZE, WASH
+from connharm.report.plots.canvas import FONT_SIZE, WASH, shortened
 
 PADDING = 0.04
 # Beyond this ratio, a linear axis would squeeze most values into a corner.

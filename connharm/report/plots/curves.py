@@ -8,9 +8,8 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 
-from connharm.report.drawing.scales import Scale, lanes, remark, tick_count
-from connharm.report.drawing.sheet import Sheet, margin_for, method_headings
-from connharm.report.drawing.style import COLOURS, Look
+from connharm.report.plots.canvas import COLOURS, Look, Sheet, margin_for, method_headings
+from connharm.report.plots.scales import Scale, lanes, remark, tick_count
 
 BINS = 20
 
