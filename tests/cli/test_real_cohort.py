@@ -1,4 +1,4 @@
-"""Both levels on the real scans, in each producer's layout."""
+"""Both levels on sparse scans, simulated and real, in each producer's layout."""
 
 import numpy as np
 import pytest
@@ -8,12 +8,12 @@ from tests.producers import PRODUCERS
 
 
 @pytest.fixture(scope="module")
-def sample(real_cohort):
+def sample(sparse_cohort):
     """Six people of each site, with two sessions each."""
-    scans = real_cohort.scans
+    scans = sparse_cohort.scans
     people = scans.drop_duplicates("participant_id").groupby("site").head(6)["participant_id"]
     early = scans.groupby("participant_id").cumcount() < 2
-    return real_cohort.select((scans["participant_id"].isin(people) & early).to_numpy())
+    return sparse_cohort.select((scans["participant_id"].isin(people) & early).to_numpy())
 
 
 @pytest.fixture(scope="module")
@@ -31,12 +31,13 @@ def test_every_format_gives_the_same_harmonized_weights(sample, expected, produc
     np.testing.assert_allclose(read_edges(out, sample, "hurdle"), expected, rtol=1e-8)
 
 
-def test_the_default_run_reports_on_the_whole_cohort(real_cohort, tmp_path):
-    study, out = study_of(real_cohort, tmp_path, "qsirecon"), tmp_path / "out"
+def test_the_default_run_reports_on_the_whole_cohort(sparse_cohort, tmp_path):
+    study, out = study_of(sparse_cohort, tmp_path, "qsirecon"), tmp_path / "out"
     run(study, out, "group", "--nprocs", "2")
-    assert np.array_equal(read_edges(out, real_cohort, "thresholded"), real_cohort.edges)
-    harmonized = read_edges(out, real_cohort, "hurdle")
-    assert harmonized.any(axis=0).sum() == round(0.4 * real_cohort.edges.shape[1])
-    assert not harmonized[real_cohort.edges == 0].any()
-    assert read_table(out, "modelhurdle")["people"].tolist() == [57, 30, 21, 227]
-    assert "KKI2009" in next(out.glob("group_*.html")).read_text()
+    assert np.array_equal(read_edges(out, sparse_cohort, "thresholded"), sparse_cohort.edges)
+    harmonized = read_edges(out, sparse_cohort, "hurdle")
+    assert harmonized.any(axis=0).sum() == round(0.4 * sparse_cohort.edges.shape[1])
+    assert not harmonized[sparse_cohort.edges == 0].any()
+    people = sparse_cohort.scans.groupby("site")["participant_id"].nunique()
+    assert read_table(out, "modelhurdle")["people"].tolist() == people.tolist()
+    assert people.idxmin() in next(out.glob("group_*.html")).read_text()

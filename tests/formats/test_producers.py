@@ -39,8 +39,8 @@ def test_weights_lengths_and_labels_come_back(tmp_path, name, sessions):
 
 
 @pytest.mark.parametrize("name", PRODUCERS)
-def test_real_scans_read_alike_from_every_format(tmp_path, real_cohort, name):
-    cohort = real_cohort.select(np.arange(0, len(real_cohort.scans), 23))
+def test_sparse_scans_read_alike_from_every_format(tmp_path, sparse_cohort, name):
+    cohort = sparse_cohort.select(np.arange(0, len(sparse_cohort.scans), 23))
     query = Query(write_bids(cohort, tmp_path, name))
     [selection] = find_scans(query)
     table = read_covariates(query, selection.scans, "site", ["age", "sex"])

@@ -76,9 +76,11 @@ def test_a_complete_graph_has_no_rich_club():
     assert np.isnan(found["rich_club"])
 
 
-@pytest.mark.parametrize("site", ["SWU4", "KKI2009"])
-def test_real_scans(real_cohort, site):
-    assert_matches(to_matrices(real_cohort.edges[real_cohort.scans.site == site][0]))
+@pytest.mark.parametrize("site", [0, -1], ids=["largest site", "smallest site"])
+def test_sparse_scans(sparse_cohort, site):
+    sites = sparse_cohort.scans["site"]
+    at_site = sites == sites.value_counts().index[site]
+    assert_matches(to_matrices(sparse_cohort.edges[at_site][0]))
 
 
 def assert_reaches_bctpy(matrices):
@@ -87,8 +89,8 @@ def assert_reaches_bctpy(matrices):
     assert ours.mean() >= np.mean(theirs)
 
 
-def test_louvain_reaches_bctpy_on_real_scans(real_cohort):
-    assert_reaches_bctpy(to_matrices(real_cohort.edges[::15]))
+def test_louvain_reaches_bctpy_on_sparse_scans(sparse_cohort):
+    assert_reaches_bctpy(to_matrices(sparse_cohort.edges[::15]))
 
 
 @pytest.mark.parametrize("kind", WEIGHTS)

@@ -10,8 +10,8 @@ from tests.commands import STATISTICAL, small_cohort
 
 
 @pytest.mark.parametrize("method", STATISTICAL)
-def test_on_the_real_cohort(real_cohort, method):
-    shifts = site_shifts(real_cohort, method).mean()
+def test_on_sparse_counts(sparse_cohort, method):
+    shifts = site_shifts(sparse_cohort, method).mean()
     assert shifts["added"] < shifts["joint"] + 0.05
     assert shifts["added"] < 0.85 * shifts["before"]
 

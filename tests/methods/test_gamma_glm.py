@@ -41,37 +41,37 @@ def log_factors(model):
 
 
 @pytest.fixture(scope="module")
-def real_fit(real_cohort):
-    model = connharm.GammaGLM(offset=OFFSET, reference_site="BNU1")
-    model.fit(real_cohort.edges, covariates=real_cohort.scans)
-    present = pd.DataFrame(real_cohort.edges > 0).groupby(real_cohort.scans["site"])
-    people = pd.DataFrame(real_cohort.edges > 0).groupby(
-        [real_cohort.scans["site"], real_cohort.scans["participant_id"]]
+def sparse_fit(sparse_cohort):
+    model = connharm.GammaGLM(offset=OFFSET, reference_site=sparse_cohort.scans["site"].min())
+    model.fit(sparse_cohort.edges, covariates=sparse_cohort.scans)
+    present = pd.DataFrame(sparse_cohort.edges > 0).groupby(sparse_cohort.scans["site"])
+    people = pd.DataFrame(sparse_cohort.edges > 0).groupby(
+        [sparse_cohort.scans["site"], sparse_cohort.scans["participant_id"]]
     )
     everywhere = (present.sum().min() >= 10) & (people.any().groupby("site").sum().min() >= 3)
     return model, np.flatnonzero(everywhere)
 
 
-def test_matches_converged_statsmodels_on_real_edges(real_cohort, real_fit):
-    model, edges = real_fit
-    design, compared = regressors(real_cohort.scans), []
-    sparsest_first = edges[np.argsort((real_cohort.edges[:, edges] > 0).mean(axis=0))]
-    for edge in [*sparsest_first[:30], *sparsest_first[30::40]]:
-        levels = statsmodels_levels(real_cohort.edges[:, edge], design, 4)
+def test_matches_converged_statsmodels_on_sparse_edges(sparse_cohort, sparse_fit):
+    model, edges = sparse_fit
+    design, compared = regressors(sparse_cohort.scans), []
+    sparsest_first = edges[np.argsort((sparse_cohort.edges[:, edges] > 0).mean(axis=0))]
+    for edge in [*sparsest_first[:30], *sparsest_first[30 :: min(40, len(edges) // 20)]]:
+        levels = statsmodels_levels(sparse_cohort.edges[:, edge], design, 4)
         if levels is not None:
             np.testing.assert_allclose(log_factors(model)[:, edge], levels, atol=1e-7)
-            compared.append((real_cohort.edges[:, edge] == 0).mean())
+            compared.append((sparse_cohort.edges[:, edge] == 0).mean())
     assert len(compared) > 35 and max(compared) > 0.8
 
 
-def test_solves_the_likelihood_equations_on_every_real_edge(real_cohort, real_fit):
-    model, edges = real_fit
-    known, design = model.parameters_, regressors(real_cohort.scans)
+def test_solves_the_likelihood_equations_on_every_edge(sparse_cohort, sparse_fit):
+    model, edges = sparse_fit
+    known, design = model.parameters_, regressors(sparse_cohort.scans)
     columns = np.isin(np.flatnonzero(model.active_), edges)
     levels = design[:, :4] @ (np.log(known["site_factor"]) + known["target"])[:, columns]
-    means = np.exp(levels + model.coding_.encode(real_cohort.scans) @ known["slopes"][:, columns])
-    scores = design.T @ ((real_cohort.edges[:, edges] + OFFSET) / means - 1)
-    assert len(edges) > 1000 and np.abs(scores).max() < 1e-4
+    means = np.exp(levels + model.coding_.encode(sparse_cohort.scans) @ known["slopes"][:, columns])
+    scores = design.T @ ((sparse_cohort.edges[:, edges] + OFFSET) / means - 1)
+    assert len(edges) > 0.42 * len(model.active_) and np.abs(scores).max() < 1e-4
 
 
 def test_a_thin_site_has_no_say_in_the_other_sites_factors():
@@ -115,7 +115,7 @@ def test_without_covariates_it_matches_the_site_means():
     np.testing.assert_allclose(means, np.tile(means[0], (3, 1)), rtol=1e-9)
 
 
-def test_slopes_fitted_to_a_handful_of_weights_do_not_reach_the_factors(real_fit):
-    known = real_fit[0].parameters_
-    wild = known["site_factor"][:, np.abs(known["slopes"]).max(axis=0) > 150]
+def test_slopes_fitted_to_a_handful_of_weights_do_not_reach_the_factors(sparse_fit):
+    known = sparse_fit[0].parameters_
+    wild = known["site_factor"][:, np.abs(known["slopes"]).max(axis=0) > 100]
     assert wild.size and np.abs(np.log(wild)).max() < 0.5

@@ -213,9 +213,11 @@ def test_refuses_bad_arrays_by_name(method):
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_no_real_weight_explodes_under_a_small_reference_site(method, real_cohort):
-    cohort = real_cohort.select(real_cohort.scans[["age", "sex"]].notna().all(axis=1).to_numpy())
-    model = estimator(method, reference_site="KKI2009")
+def test_no_weight_explodes_under_a_small_reference_site(method, sparse_cohort):
+    cohort = sparse_cohort.select(
+        sparse_cohort.scans[["age", "sex"]].notna().all(axis=1).to_numpy()
+    )
+    model = estimator(method, reference_site=cohort.scans["site"].value_counts().idxmin())
     assert (
         model.fit_transform(cohort.edges, covariates=cohort.scans).max() < 20 * cohort.edges.max()
     )
