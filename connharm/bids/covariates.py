@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from connharm.bids.datasets import absolute, enclosing_datasets, entries, origins
-from connharm.bids.labels import entities_in, legal_label
+from connharm.bids.entities import entities_in, legal_label
 from connharm.bids.participant_tables import (
     BLANKS,
     PERSON_COLUMNS,

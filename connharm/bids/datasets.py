@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from connharm.bids.labels import legal_label
+from connharm.bids.entities import legal_label
 from connharm.bids.scans import Dataset, Query
 from connharm.errors import DataError, MissingInputError, UsageError, itemized
 from connharm.formats.sheets import read_json

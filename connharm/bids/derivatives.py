@@ -55,7 +55,7 @@ def check_output_folder(output: Path, bids_dir: Path) -> None:
 
 
 def _is_ours(folder: Path) -> bool:
-    makers = read_json(folder / DESCRIPTION).get("GeneratedBy")
+    makers = read_own_json(folder / DESCRIPTION).get("GeneratedBy")
     first = makers[0] if isinstance(makers, list) and makers else None
     return isinstance(first, dict) and first.get("Name") == NAME
 
@@ -91,7 +91,7 @@ def start_dataset(output: Path, scans: Iterable[Scan]) -> None:
 
 def _description(output: Path, datasets: Iterable[Dataset]) -> bytes:
     """The description, with what users or other jobs have added to it."""
-    known = read_json(output / DESCRIPTION)
+    known = read_own_json(output / DESCRIPTION)
     links = known.get("DatasetLinks", {}) | {d.name: d.root.resolve().as_uri() for d in datasets}
     links = dict(sorted(links.items()))
     defaults = {"Name": "Harmonized structural connectomes", "BIDSVersion": BIDS_VERSION}
@@ -171,7 +171,7 @@ class Stored(NamedTuple):
         return self.folder / f"{self.scan}_{entities}_relmat.{extension}"
 
     def sidecar(self) -> dict[str, Any]:
-        return read_json(self.path("json"))
+        return read_own_json(self.path("json"))
 
     def write(
         self, matrix: np.ndarray, labels: Sequence[str], extension: str, sidecar: dict[str, Any]
@@ -260,7 +260,7 @@ class GroupStore:
 
     @classmethod
     def finished(cls, root: Path) -> list["GroupStore"]:
-        records = map(read_json, sorted(root.glob("group/atlas-*_run.json")))
+        records = map(read_own_json, sorted(root.glob("group/atlas-*_run.json")))
         return [cls(root, record["atlas"], record["measure"]) for record in records if record]
 
     @property
@@ -294,7 +294,10 @@ class GroupStore:
 
     def read_table(self, name: str) -> tuple[pd.DataFrame, dict[str, str]]:
         """A table, and the description of each column."""
-        path, dictionary = self.path(name, "stats.tsv"), read_json(self.path(name, "stats.json"))
+        path, dictionary = (
+            self.path(name, "stats.tsv"),
+            read_own_json(self.path(name, "stats.json")),
+        )
         columns = {key: entry for key, entry in dictionary.items() if isinstance(entry, dict)}
         try:
             rows = read_tsv(path, {key: entry["Format"] for key, entry in columns.items()})
@@ -317,14 +320,14 @@ class GroupStore:
         """The sidecar of each stored model, by its desc label."""
         files = (self.root / "group").glob(f"{self.prefix}_desc-*_model.npz")
         return {
-            path.name.split("_")[2].removeprefix("desc-"): read_json(path.with_suffix(".json"))
+            path.name.split("_")[2].removeprefix("desc-"): read_own_json(path.with_suffix(".json"))
             for path in files
         }
 
     def retire_model(self, desc: str) -> None:
         """Move a model out of the results. It is kept, since it may have been shared or cited."""
         model, sidecar = self.path(desc, "model.npz"), self.path(desc, "model.json")
-        kept = self.root / "logs" / "superseded" / f"{digest(read_json(sidecar))}_{model.name}"
+        kept = self.root / "logs" / "superseded" / f"{digest(read_own_json(sidecar))}_{model.name}"
         kept.parent.mkdir(parents=True, exist_ok=True)
         model.replace(kept)
         sidecar.unlink(missing_ok=True)
@@ -339,7 +342,7 @@ def _plain(value: Any) -> Any:
     return value.tolist() if isinstance(value, np.generic | np.ndarray) else str(value)
 
 
-def read_json(path: Path) -> dict[str, Any]:
+def read_own_json(path: Path) -> dict[str, Any]:
     """One of our own JSON files. One that is absent or damaged is empty, so it is made again."""
     try:
         content = json.loads(path.read_bytes())

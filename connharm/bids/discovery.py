@@ -9,8 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
-from connharm.bids.datasets import absolute, entries
-from connharm.bids.labels import entities_in, legal_label
+import pandas as pd
+
+from connharm.bids.datasets import absolute, enclosing_datasets, entries
+from connharm.bids.entities import comparable, entities_in, legal_label
 from connharm.bids.participant_tables import (
     BLANKS,
     ENTITY_COLUMNS,
@@ -28,8 +30,9 @@ from connharm.bids.producers import (
     recognise,
 )
 from connharm.bids.scans import Dataset
-from connharm.errors import ConnharmError, DataError, quoted
+from connharm.errors import ConnharmError, DataError, itemized, quoted
 from connharm.formats.connectome import Content, MatrixSource
+from connharm.formats.nodes import read_nodes
 from connharm.formats.registry import CONTAINERS, READERS, list_contents
 from connharm.formats.sheets import Sheet
 
@@ -40,6 +43,12 @@ _OTHER_DATA = {
     *("label", "mri", "scripts", "stats", "surf", "tmp", "touch", "trash"),
 }
 _DEEPEST = 4
+_SELF_LABELLED = ("mat", "graphml", "connectogram")
+_AT_THE_TOP = (
+    *("atlas-{}_dseg.tsv", "seg-{}_dseg.tsv", "desc-{}_dseg.tsv"),
+    *("desc-{}_lookup.txt", "desc-{}_lookup.csv", "desc-{}_lookup.tsv"),
+)
+_ATLAS_FOLDERS = ("atlases", "sourcedata/atlases")
 _PERSON_OF_FOLDER = re.compile(r"sub-(.+?)(?=_[a-z]+-|$)")
 _PERSON_OF_FILE = re.compile(r"sub-([^_.]+)")
 
@@ -275,3 +284,44 @@ def _contents(files: list[File], open_all: bool) -> list[Content]:
             raise first_error
         return [Content(None)]
     return list(found.values())
+
+
+def find_nodes(series: list[Series]) -> pd.DataFrame | None:
+    """The dseg.tsv or lookup table of the datasets that have one, if they agree."""
+    tables: dict[tuple[str, ...], tuple[Path, pd.DataFrame]] = {}
+    relied_on = False
+    for item in {(item.dataset, item.atlas): item for item in series}.values():
+        if path := next(_candidates(item), None):
+            nodes = read_nodes(path)
+            tables.setdefault(tuple(nodes["label"]), (path, nodes))
+            relied_on = relied_on or item.files[0].kind.format not in _SELF_LABELLED
+    if len(tables) > 1 and relied_on:
+        raise DataError(
+            itemized(
+                "The datasets' node tables differ, so their matrices may not line up:",
+                [f"{path} ({len(nodes)} nodes)" for path, nodes in tables.values()],
+                "If they list the same regions in the same order, make the labels equal.",
+            )
+        )
+    return next(iter(tables.values()))[1] if len(tables) == 1 else None
+
+
+def _candidates(series: Series) -> Iterator[Path]:
+    """A dataset's top level is not listed, since it holds every person."""
+    root = series.dataset.root
+    for folder in (root, *enclosing_datasets(root)):
+        named = (folder / pattern.format(series.atlas) for pattern in _AT_THE_TOP)
+        yield from (path for path in named if path.is_file() or path.is_symlink())
+        for name in _ATLAS_FOLDERS:
+            yield from _of_atlas(series.atlas, (folder / name).glob("*/*_dseg.tsv"))
+    beside = Path(series.files[0].path).parent
+    if beside != root and beside.is_dir():
+        paths = (Path(entry.path) for entry in entries(beside) if entry.name.endswith("_dseg.tsv"))
+        yield from _of_atlas(series.atlas, paths)
+
+
+def _of_atlas(atlas: str, paths: Iterator[Path]) -> Iterator[Path]:
+    for path in sorted(paths):
+        named = Name(path.name, (), entities_in(path.name)).atlas()
+        if named and comparable(named) == comparable(atlas):
+            yield path

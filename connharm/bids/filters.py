@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from connharm.bids.labels import legal_label, without_prefix
+from connharm.bids.entities import legal_label, without_prefix
 from connharm.errors import UsageError, choices, quoted
 from connharm.formats.sheets import read_json
 

@@ -12,7 +12,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from connharm.bids.datasets import Origin, absolute, enclosing_datasets, origins
-from connharm.bids.labels import comparable, entities_in, legal_label, without_prefix
+from connharm.bids.entities import comparable, entities_in, legal_label, without_prefix
 from connharm.bids.producers import could_be_matrix
 from connharm.bids.scans import Dataset, Query, Scan
 from connharm.errors import DataError, quoted

@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import PurePath
 from typing import NamedTuple
 
-from connharm.bids.labels import comparable
+from connharm.bids.entities import comparable
 
 PROBTRACKX = "fdt_network_matrix"
 _M2G_FOLDERS = ("connectomes_d", "connectomes", "roi-connectomes")

@@ -6,7 +6,6 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from connharm.bids.companions import find_nodes
 from connharm.bids.datasets import absolute, find_datasets, is_own_output
 from connharm.bids.discovery import (
     UNNAMED_ATLAS,
@@ -14,12 +13,13 @@ from connharm.bids.discovery import (
     Series,
     files_of,
     find_files,
+    find_nodes,
     find_series,
     listed_files,
     people_in,
 )
+from connharm.bids.entities import comparable, legal_label, scan_entities, without_prefix
 from connharm.bids.filters import read_filter
-from connharm.bids.labels import comparable, legal_label, scan_entities, without_prefix
 from connharm.bids.participant_tables import read_people_sheet
 from connharm.bids.producers import counts_for, is_length, is_property, lengths_for
 from connharm.bids.scans import Dataset, Entities, Query, Scan, Selection, scan_name
@@ -325,9 +325,6 @@ def _check_counts(measure: str, scans: list[Scan]) -> None:
                 most=10,
             )
         )
-
-
-__all__ = ["Query", "find_scans"]
 
 
 def find_scans(query: Query) -> list[Selection]:

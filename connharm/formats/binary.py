@@ -2,7 +2,6 @@
 
 import base64
 import io
-import math
 import re
 import struct
 import zlib
@@ -20,7 +19,6 @@ from connharm.formats.access import (
     check_expanded,
     check_shape,
     damaged,
-    opening,
 )
 from connharm.formats.connectome import Connectome, Content, MatrixSource
 
@@ -189,29 +187,3 @@ def _check_expansion(path: Path, document: bytes) -> None:
         for start in range(0, len(packed), _CHUNK_BYTES):
             size += len(inflater.decompress(packed[start : start + _CHUNK_BYTES]))
             check_expanded(path, size)
-
-
-_MILLIMETRES = {"meter": 1e3, "micron": 1e-3}
-
-
-def interface_volume(path: Path) -> float:
-    """The volume of an image's positive voxels, in cubic millimetres."""
-    import nibabel
-
-    with opening(path):
-        image = nibabel.load(path)
-        assert isinstance(image, nibabel.spatialimages.SpatialImage)
-        if len(image.shape) < 3 or math.prod(image.shape[3:]) != 1:
-            raise DataError(
-                f"{path} has the shape {image.shape}, and an interface image has three "
-                "dimensions. Name the output of 5tt2gmwmi with --gmwmi-pattern."
-            )
-        check_expanded(path, math.prod(image.shape) * image.get_data_dtype().itemsize)
-        voxels = np.count_nonzero(np.asanyarray(image.dataobj) > 0)
-        is_nifti = isinstance(image.header, nibabel.Nifti1Header)
-        unit = image.header.get_xyzt_units()[0] if is_nifti else "mm"  # type: ignore[attr-defined]
-        sides = np.abs(image.header.get_zooms()[:3], dtype=float) * _MILLIMETRES.get(unit, 1)
-    volume = float(voxels * sides.prod())
-    if not 0 < volume < np.inf:
-        raise DataError(f"{path} marks no interface: its volume is {volume:g}. Make it again.")
-    return volume

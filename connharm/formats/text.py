@@ -13,7 +13,7 @@ import numpy as np
 import orjson
 
 from connharm.errors import DataError, choices, quoted
-from connharm.formats.access import MAX_NODES, check_nodes, check_shape, damaged, opening, read_text
+from connharm.formats.access import MAX_NODES, check_nodes, check_shape, damaged, read_text
 from connharm.formats.connectome import Connectome, Content, EmptyConnectomeError, MatrixSource
 from connharm.formats.numbers import explain_ambiguity, has_decimal_point, is_number, parse_numbers
 
@@ -393,17 +393,3 @@ def _cell(label: str) -> str:
     if any(mark in label for mark in '\t\n\r"'):
         return '"' + label.replace('"', '""') + '"'
     return label
-
-
-def read_mu(path: Path) -> float:
-    """The file's one number, which turns sums of streamline weights into cross-sections."""
-    with opening(path):
-        lines = read_text(path).split("\n")
-    words = [word for line in lines for word in line.partition("#")[0].split()]
-    numbers, _ = parse_numbers(words[:1])
-    if len(words) != 1 or not 0 < numbers.get(words[0], 0) < float("inf"):
-        raise DataError(
-            f"{path} should hold one positive number, SIFT2's coefficient, but has "
-            f"{' '.join(words)[:40]!r}. Make it again with tcksift2 -out_mu."
-        )
-    return numbers[words[0]]

@@ -11,8 +11,13 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from connharm.bids.companions import find_interface_image, find_mu
 from connharm.bids.derivatives import digest
+from connharm.bids.normalization_files import (
+    find_interface_image,
+    find_mu,
+    interface_volume,
+    read_mu,
+)
 from connharm.bids.scans import Scan
 from connharm.cohort import Cohort, to_edges
 from connharm.design.columns import missing_values, numbers_of, require_columns
@@ -273,12 +278,8 @@ class Preparation:
             case "total":
                 return float(edges.sum())
             case "mu":
-                from connharm.formats.text import read_mu
-
                 return 1 / read_mu(find_mu(scan))
             case "gmwmi":
-                from connharm.formats.binary import interface_volume
-
                 pattern = self.settings.gmwmi_pattern
                 return interface_volume(find_interface_image(scan, self.bids_dir, pattern))
         if column_value <= 0:

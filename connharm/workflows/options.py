@@ -81,11 +81,13 @@ def flag(field: str) -> str:
 # The option for each of Python's parameters. Most have the same name.
 FLAGS = {field.name: flag(field.name) for field in fields(Options)} | {
     "ConsistencyThreshold.fit_on": "--mask-on",
+    "bids_dir": "BIDS_DIR",
     "bootstraps": "--vae-bootstraps",
     "epochs": "--vae-epochs",
     "ignore_columns": "--ignore-column",
     "learning": "--vae-learning",
     "level": "--evaluation",
+    "output_dir": "OUTPUT_DIR",
     "preset": "--vae-preset",
     "site": "--site-column",
 }

@@ -14,9 +14,9 @@ import pandas as pd
 
 from connharm.bids.covariates import read_covariates
 from connharm.bids.derivatives import THRESHOLDED, MatrixStore, all_folders, stored_in
-from connharm.bids.labels import legal_label
-from connharm.bids.scans import Selection
-from connharm.bids.selection import Query, find_scans
+from connharm.bids.entities import legal_label
+from connharm.bids.scans import Query, Selection
+from connharm.bids.selection import find_scans
 from connharm.cohort import SCAN
 from connharm.errors import (
     DataError,

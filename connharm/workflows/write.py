@@ -22,7 +22,7 @@ from connharm.bids.derivatives import (
     digest,
     encode_json,
     encode_tsv,
-    read_json,
+    read_own_json,
     source_uris,
 )
 from connharm.catalogue import METHODS, desc_label
@@ -256,7 +256,7 @@ def write_report(group: GroupStore) -> Path:
     from connharm.report.group_page import render_group
 
     logger.info("Writing the report")
-    record = read_json(group.record)
+    record = read_own_json(group.record)
     tables, dictionaries = {}, {}
     for name in record["tables"]:
         tables[name], dictionaries[name] = group.read_table(name)

@@ -9,7 +9,8 @@ import pandas as pd
 import pytest
 
 from connharm.bids.covariates import read_covariates
-from connharm.bids.selection import Query, find_scans
+from connharm.bids.scans import Query
+from connharm.bids.selection import find_scans
 from connharm.errors import DataError, MissingInputError
 from tests.bids.trees import dataset, put
 

@@ -10,7 +10,8 @@ from scipy.io import savemat
 from connharm.bids import discovery as series
 from connharm.bids.filters import PYBIDS_CONFIG
 from connharm.bids.producers import is_property
-from connharm.bids.selection import Query, find_scans
+from connharm.bids.scans import Query
+from connharm.bids.selection import find_scans
 from connharm.errors import DataError, MissingInputError, NothingSelectedError, UsageError
 from connharm.formats.registry import read_connectome
 from tests.bids.trees import dataset, names, put, selection

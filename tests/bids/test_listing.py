@@ -6,7 +6,7 @@ import scipy.sparse
 from scipy.io import savemat
 
 from connharm.bids.covariates import read_covariates
-from connharm.bids.selection import Query
+from connharm.bids.scans import Query
 from connharm.errors import DataError, MissingInputError, UsageError
 from connharm.formats.registry import read_connectome
 from tests.bids.trees import names, put, selection

@@ -1,6 +1,7 @@
 """Small folder trees for the tests of discovery and covariates."""
 
-from connharm.bids.selection import Query, find_scans
+from connharm.bids.scans import Query
+from connharm.bids.selection import find_scans
 from tests.formats.samples import small_cohort
 from tests.producers import created, write_connectomes
 

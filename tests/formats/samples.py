@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from connharm.bids.selection import Query, find_scans
+from connharm.bids.scans import Query
+from connharm.bids.selection import find_scans
 from connharm.cohort import Cohort
 from tests.producers import write_connectomes
 

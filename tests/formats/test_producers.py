@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from connharm.bids.covariates import read_covariates
-from connharm.bids.selection import Query, find_scans
+from connharm.bids.scans import Query
+from connharm.bids.selection import find_scans
 from connharm.cohort import to_matrices
 from connharm.formats.registry import read_connectome
 from tests.formats.samples import small_cohort

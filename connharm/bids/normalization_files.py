@@ -1,73 +1,25 @@
-"""Finding the files beside a scan: its node table, SIFT2's mu and its interface image."""
+"""The files that a scan's weights are normalised by: SIFT2's mu and the grey-white interface."""
 
 import glob
+import math
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable
 from pathlib import Path
 
-import pandas as pd
+import numpy as np
 
-from connharm.bids.datasets import absolute, enclosing_datasets, entries
-from connharm.bids.discovery import Series
-from connharm.bids.labels import comparable, entities_in, legal_label
-from connharm.bids.producers import Name
+from connharm.bids.datasets import absolute, enclosing_datasets
+from connharm.bids.entities import entities_in, legal_label
 from connharm.bids.scans import Scan
 from connharm.errors import DataError, MissingInputError, UsageError, itemized
-from connharm.formats.nodes import read_nodes
-
-_SELF_LABELLED = ("mat", "graphml", "connectogram")
-_AT_THE_TOP = (
-    *("atlas-{}_dseg.tsv", "seg-{}_dseg.tsv", "desc-{}_dseg.tsv"),
-    *("desc-{}_lookup.txt", "desc-{}_lookup.csv", "desc-{}_lookup.tsv"),
-)
-_ATLAS_FOLDERS = ("atlases", "sourcedata/atlases")
-
-
-def find_nodes(series: list[Series]) -> pd.DataFrame | None:
-    """The dseg.tsv or lookup table of the datasets that have one, if they agree."""
-    tables: dict[tuple[str, ...], tuple[Path, pd.DataFrame]] = {}
-    relied_on = False
-    for item in {(item.dataset, item.atlas): item for item in series}.values():
-        if path := next(_candidates(item), None):
-            nodes = read_nodes(path)
-            tables.setdefault(tuple(nodes["label"]), (path, nodes))
-            relied_on = relied_on or item.files[0].kind.format not in _SELF_LABELLED
-    if len(tables) > 1 and relied_on:
-        raise DataError(
-            itemized(
-                "The datasets' node tables differ, so their matrices may not line up:",
-                [f"{path} ({len(nodes)} nodes)" for path, nodes in tables.values()],
-                "If they list the same regions in the same order, make the labels equal.",
-            )
-        )
-    return next(iter(tables.values()))[1] if len(tables) == 1 else None
-
-
-def _candidates(series: Series) -> Iterator[Path]:
-    """A dataset's top level is not listed, since it holds every person."""
-    root = series.dataset.root
-    for folder in (root, *enclosing_datasets(root)):
-        named = (folder / pattern.format(series.atlas) for pattern in _AT_THE_TOP)
-        yield from (path for path in named if path.is_file() or path.is_symlink())
-        for name in _ATLAS_FOLDERS:
-            yield from _of_atlas(series.atlas, (folder / name).glob("*/*_dseg.tsv"))
-    beside = Path(series.files[0].path).parent
-    if beside != root and beside.is_dir():
-        paths = (Path(entry.path) for entry in entries(beside) if entry.name.endswith("_dseg.tsv"))
-        yield from _of_atlas(series.atlas, paths)
-
-
-def _of_atlas(atlas: str, paths: Iterator[Path]) -> Iterator[Path]:
-    for path in sorted(paths):
-        named = Name(path.name, (), entities_in(path.name)).atlas()
-        if named and comparable(named) == comparable(atlas):
-            yield path
-
+from connharm.formats.access import check_expanded, opening, read_text
+from connharm.formats.numbers import parse_numbers
 
 _MU = re.compile(r"(^|[_.-])mu\.txt$")
 # Folders above the person's may have names that look like entities.
 _ABOVE_PERSON = re.compile(r"^.*/(?=sub-[^/]*/)")
 _INTERFACE = re.compile(r"gmwmi.*\.nii(\.gz)?$", re.IGNORECASE)
+_MILLIMETRES = {"meter": 1e3, "micron": 1e-3}
 
 
 def find_mu(scan: Scan) -> Path:
@@ -86,6 +38,20 @@ def find_mu(scan: Scan) -> Path:
             "inverses in a column and give --normalize its name."
         )
     return _only(scan, found, "SIFT2 coefficients", "Keep the one of this tractogram.")
+
+
+def read_mu(path: Path) -> float:
+    """The file's one number, which turns sums of streamline weights into cross-sections."""
+    with opening(path):
+        lines = read_text(path).split("\n")
+    words = [word for line in lines for word in line.partition("#")[0].split()]
+    numbers, _ = parse_numbers(words[:1])
+    if len(words) != 1 or not 0 < numbers.get(words[0], 0) < float("inf"):
+        raise DataError(
+            f"{path} should hold one positive number, SIFT2's coefficient, but has "
+            f"{' '.join(words)[:40]!r}. Make it again with tcksift2 -out_mu."
+        )
+    return numbers[words[0]]
 
 
 def find_interface_image(scan: Scan, bids_dir: Path, pattern: str | None) -> Path:
@@ -116,6 +82,29 @@ def find_interface_image(scan: Scan, bids_dir: Path, pattern: str | None) -> Pat
     if not found:
         raise MissingInputError(f"{scan.name} has no interface image {sought}. {remedy}")
     return _only(scan, found, "interface images", remedy)
+
+
+def interface_volume(path: Path) -> float:
+    """The volume of an image's positive voxels, in cubic millimetres."""
+    import nibabel
+
+    with opening(path):
+        image = nibabel.load(path)
+        assert isinstance(image, nibabel.spatialimages.SpatialImage)
+        if len(image.shape) < 3 or math.prod(image.shape[3:]) != 1:
+            raise DataError(
+                f"{path} has the shape {image.shape}, and an interface image has three "
+                "dimensions. Name the output of 5tt2gmwmi with --gmwmi-pattern."
+            )
+        check_expanded(path, math.prod(image.shape) * image.get_data_dtype().itemsize)
+        voxels = np.count_nonzero(np.asanyarray(image.dataobj) > 0)
+        is_nifti = isinstance(image.header, nibabel.Nifti1Header)
+        unit = image.header.get_xyzt_units()[0] if is_nifti else "mm"  # type: ignore[attr-defined]
+        sides = np.abs(image.header.get_zooms()[:3], dtype=float) * _MILLIMETRES.get(unit, 1)
+    volume = float(voxels * sides.prod())
+    if not 0 < volume < np.inf:
+        raise DataError(f"{path} marks no interface: its volume is {volume:g}. Make it again.")
+    return volume
 
 
 def _filled(pattern: str, scan: Scan) -> str:

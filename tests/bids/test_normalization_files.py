@@ -1,9 +1,16 @@
-"""Finding each scan's own SIFT2 coefficient and interface image."""
+"""Finding and reading each scan's own SIFT2 coefficient and interface image."""
 
+import nibabel
+import numpy as np
 import pytest
 
-from connharm.bids.companions import find_interface_image, find_mu
-from connharm.errors import MissingInputError, UsageError
+from connharm.bids.normalization_files import (
+    find_interface_image,
+    find_mu,
+    interface_volume,
+    read_mu,
+)
+from connharm.errors import DataError, LimitError, MissingInputError, UsageError
 from tests.bids.trees import dataset, put, selection
 
 
@@ -65,3 +72,42 @@ def test_patterns(tmp_path, scans):
     for pattern, message in [("act/{sub}.nii", "knows only"), ("act/*.nii", "lacks {subject}")]:
         with pytest.raises(UsageError, match=message):
             find_interface_image(scans[0], tmp_path, pattern)
+
+
+def saved(tmp_path, data, zooms=(1.25, 2, 2), unit="mm"):
+    image = nibabel.Nifti1Image(data, np.diag([-zooms[0], *zooms[1:], 1]))
+    image.header.set_xyzt_units(unit)
+    nibabel.save(image, tmp_path / "gmwmi.nii.gz")
+    return tmp_path / "gmwmi.nii.gz"
+
+
+def test_interface_volume_counts_positive_voxels(tmp_path):
+    data = np.zeros((4, 4, 4, 1), np.float32)
+    data[0, 0, :, 0] = [0.01, 1, np.nan, -1]
+    assert interface_volume(saved(tmp_path, data)) == 2 * 5
+    in_microns = saved(tmp_path, data, (1250, 2000, 2000), "micron")
+    assert interface_volume(in_microns) == pytest.approx(10)
+
+
+def test_bad_interface_images(tmp_path):
+    with pytest.raises(DataError, match="marks no interface"):
+        interface_volume(saved(tmp_path, np.zeros((4, 4, 4))))
+    with pytest.raises(DataError, match="three dimensions"):
+        interface_volume(saved(tmp_path, np.ones((4, 4, 4, 5))))
+    path = saved(tmp_path, np.random.default_rng(0).random((9, 9, 9)))
+    path.write_bytes(path.read_bytes()[:-500])
+    with pytest.raises(DataError, match="damaged"):
+        interface_volume(path)
+    header = nibabel.Nifti1Header()
+    header.set_data_shape((9000, 9000, 9000))
+    (tmp_path / "huge.nii").write_bytes(header.binaryblock + bytes(4))
+    with pytest.raises(LimitError):
+        interface_volume(tmp_path / "huge.nii")
+
+
+def test_mu(tmp_path):
+    assert read_mu(put(tmp_path / "mu.txt", "4.01075")) == 4.01075  # As tcksift2 3.0.3 wrote it.
+    assert read_mu(put(tmp_path / "mu.txt", "# command_history: tcksift2\n1.2e-03\n")) == 0.0012
+    for text in ("", "0", "-1", "nan", "1 2"):
+        with pytest.raises(DataError, match="one positive number"):
+            read_mu(put(tmp_path / "mu.txt", text))
