@@ -155,7 +155,7 @@ def test_age_lost_with_a_confounded_site_is_found():
         one(t["age"], method="tried", scope="across").significant for t in (careless, careful)
     ]
     assert across[0] < 0.9 * across[1]
-    assert "--preserve" in one(careless["findings"], topic="confounding").text
+    assert "`preserve`" in one(careless["findings"], topic="confounding").text
     assert one(careful["findings"], topic="confounding").severity == "warning"
     assert careful["heldoutsites"]["covariate_auc"].mean() > 0.7
 

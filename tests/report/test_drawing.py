@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from connharm.report.plots.canvas import MOST_NAMED_POINTS, Sheet, export, group_style
+from connharm.report.plots.canvas import MOST_NAMED_POINTS, Canvas, export, group_style
 from connharm.report.plots.matrices import Tiles, matrix_grids
 from connharm.report.plots.scales import Scale, tick_label
 from connharm.report.plots.scatter import scatters, strips
@@ -28,14 +28,14 @@ def cloud(count):
 
 
 def test_panels_share_their_axes_and_clip_no_outlier():
-    sheet = Sheet()
-    strips(sheet, cloud(40), {"x": "x"})
-    (limits,) = {panel.get_xlim() for panel in sheet.figure.axes}
+    canvas = Canvas()
+    strips(canvas, cloud(40), {"x": "x"})
+    (limits,) = {panel.get_xlim() for panel in canvas.figure.axes}
     assert limits[1] > 12
 
 
 def test_an_outlier_keeps_its_name_in_any_crowd():
-    picture = export((lambda sheet: scatters(sheet, cloud(200_000), ["A"], ("x", "y")), ""))
+    picture = export((lambda canvas: scatters(canvas, cloud(200_000), ["A"], ("x", "y")), ""))
     assert len(picture.names) <= MOST_NAMED_POINTS
     assert picture.names[picture.cells[:, 1].argmin()] == "0"
 
@@ -44,9 +44,9 @@ def test_a_cell_shared_by_many_edges_shows_the_most_extreme():
     a, b = np.triu_indices(600, 1)
     edges = pd.DataFrame({"a": a, "b": b, "value": 0.01, "row": "", "column": "A"})
     edges.loc[100_000, "value"] = -5
-    sheet = Sheet()
-    matrix_grids(sheet, [Tiles(edges, 600, "ratio", signed=True)])
-    image = sheet.figure.axes[0].images[0].get_array()
+    canvas = Canvas()
+    matrix_grids(canvas, [Tiles(edges, 600, "ratio", signed=True)])
+    image = canvas.figure.axes[0].images[0].get_array()
     assert len(image) < 600
     assert (image[..., :3].sum(axis=2) < 200).sum() == 2
 

@@ -11,8 +11,8 @@ from connharm.report.plots.canvas import (
     GUIDE,
     INK,
     LINE_HEIGHT,
+    Canvas,
     Look,
-    Sheet,
     margin_for,
     method_colour,
     method_headings,
@@ -38,15 +38,17 @@ class Score:
     decimals: int
 
 
-def scorecard(sheet: Sheet, groups: Mapping[str, Sequence[Score]], methods: Sequence[str]) -> None:
+def scorecard(
+    canvas: Canvas, groups: Mapping[str, Sequence[Score]], methods: Sequence[str]
+) -> None:
     """Draw a row of panels per group of figures, with a bar per method in each."""
     names = method_headings(methods)
     left, colours = margin_for(names), [method_colour(method) for method in methods]
     columns = max(3, *map(len, groups.values()))
     for title, scores in groups.items():
-        sheet.write(0.03, sheet.depth + 0.15, title, weight="bold")
-        sheet.depth += 0.17
-        panels = sheet.row(
+        canvas.write(0.03, canvas.depth + 0.15, title, weight="bold")
+        canvas.depth += 0.17
+        panels = canvas.row(
             [score.title for score in scores], LINE_HEIGHT * len(methods), left, columns
         )
         for panel, score in zip(panels, scores, strict=True):
@@ -63,11 +65,11 @@ def scorecard(sheet: Sheet, groups: Mapping[str, Sequence[Score]], methods: Sequ
                 score.decimals,
             )
     if any(score.rows["floor"].notna().any() for scores in groups.values() for score in scores):
-        sheet.key([(NOISE_FLOOR, YARDSTICK)])
+        canvas.key([(NOISE_FLOOR, YARDSTICK)])
 
 
 def bar_columns(
-    sheet: Sheet,
+    canvas: Canvas,
     rows: pd.DataFrame,
     label: str,
     yardsticks: Mapping[str, str] | None = None,
@@ -83,7 +85,7 @@ def bar_columns(
     names, methods = _lanes_with_values(rows), rows["method"].unique()
     left = margin_for(names)
     scale = _with_room(len(methods), origin, rows[["value", *marked]])
-    panels = sheet.row(method_headings(methods), LINE_HEIGHT * len(names), left, gap=0.12)
+    panels = canvas.row(method_headings(methods), LINE_HEIGHT * len(names), left, gap=0.12)
     for panel, method in zip(panels, methods, strict=True):
         own = rows[rows["method"] == method].set_index("lane").reindex(names)
         lanes(panel, names, panel is panels[0])
@@ -98,9 +100,9 @@ def bar_columns(
             decimals,
             own.get("starred"),
         )
-    sheet.axis_label(label, left)
+    canvas.axis_label(label, left)
     if marked:
-        sheet.key(list(zip(marked.values(), (YARDSTICK, SECOND_YARDSTICK), strict=False)))
+        canvas.key(list(zip(marked.values(), (YARDSTICK, SECOND_YARDSTICK), strict=False)))
 
 
 def _lanes_with_values(rows: pd.DataFrame) -> list[str]:
@@ -132,7 +134,7 @@ def _bars(
 
 
 def forest(
-    sheet: Sheet, rows: pd.DataFrame, label: str, filled_means: str = "", guide: float = 0
+    canvas: Canvas, rows: pd.DataFrame, label: str, filled_means: str = "", guide: float = 0
 ) -> None:
     """Draw a panel per ``heading``, with ``value`` between ``low`` and ``high`` in each ``lane``.
 
@@ -141,7 +143,7 @@ def forest(
     names, headings = _lanes_with_values(rows), list(rows["heading"].unique())
     left, heights = margin_for(names), np.arange(len(names))
     scale = Scale.over(0, guide, rows[["value", "low", "high"]])
-    panels = sheet.row(headings, LINE_HEIGHT * len(names), left, gap=0.12)
+    panels = canvas.row(headings, LINE_HEIGHT * len(names), left, gap=0.12)
     for panel, (_, own) in zip(panels, rows.groupby("heading", sort=False), strict=True):
         colour = method_colour(own["method"].iloc[0])
         own = own.set_index("lane").reindex(names)
@@ -153,6 +155,6 @@ def forest(
         filled, values = own["filled"].eq(True).to_numpy(), own["value"].to_numpy(float)
         for chosen, face in ((filled, colour), (~filled, "white")):
             panel.plot(values[chosen], heights[chosen], "o", ms=5, color=colour, mfc=face)
-    sheet.axis_label(label, left)
+    canvas.axis_label(label, left)
     if filled_means:
-        sheet.key([(filled_means, {"color": INK, "marker": "o", "markersize": 5})])
+        canvas.key([(filled_means, {"color": INK, "marker": "o", "markersize": 5})])

@@ -87,7 +87,7 @@ class Spots:
     names: np.ndarray
 
 
-class Sheet:
+class Canvas:
     """A figure of fixed width that grows downwards as rows of panels and text are added."""
 
     def __init__(self) -> None:
@@ -225,20 +225,20 @@ class Picture:
     names: np.ndarray
 
 
-def export(task: tuple[Callable[[Sheet], None], str]) -> Picture:
+def export(task: tuple[Callable[[Canvas], None], str]) -> Picture:
     """Draw a figure, and stamp it with the sample that it shows, so that no copy loses that."""
     draw, stamp = task
     with _drawing, matplotlib.style.context(["default", SETTINGS]), warnings.catch_warnings():
         # Text stays text, so the viewer's own fonts supply what matplotlib's lack.
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        sheet = Sheet()
-        draw(sheet)
-        sheet.write(0.03, sheet.depth - 0.08, stamp, size=FONT_SIZE - 1.5, color=SOFT)
-        sheet.finish()
+        canvas = Canvas()
+        draw(canvas)
+        canvas.write(0.03, canvas.depth - 0.08, stamp, size=FONT_SIZE - 1.5, color=SOFT)
+        canvas.finish()
         buffer = BytesIO()
-        sheet.figure.savefig(buffer, format="svg", dpi=sheet.dpi, metadata={"Date": None})
+        canvas.figure.savefig(buffer, format="svg", dpi=canvas.dpi, metadata={"Date": None})
     svg = LARGE_IMAGE.sub(_with_palette, buffer.getvalue())
-    return Picture(svg, sheet.figure.get_figheight() / WIDTH, *_named_cells(sheet))
+    return Picture(svg, canvas.figure.get_figheight() / WIDTH, *_named_cells(canvas))
 
 
 def _with_palette(image: re.Match[bytes]) -> bytes:
@@ -248,15 +248,15 @@ def _with_palette(image: re.Match[bytes]) -> bytes:
     return b64encode(buffer.getvalue())
 
 
-def _named_cells(sheet: Sheet) -> tuple[np.ndarray, np.ndarray]:
+def _named_cells(canvas: Canvas) -> tuple[np.ndarray, np.ndarray]:
     """Name the topmost point of each cell, or in a crowd, of each block of cells.
 
     That bounds the page's size, and a point that stands apart always keeps its name.
     """
-    if not sheet.spots:
+    if not canvas.spots:
         return np.empty((0, 2), int), np.empty(0, object)
-    places = np.concatenate([_places(spots) for spots in sheet.spots])[::-1]
-    names = np.concatenate([spots.names for spots in sheet.spots])[::-1]
+    places = np.concatenate([_places(spots) for spots in canvas.spots])[::-1]
+    names = np.concatenate([spots.names for spots in canvas.spots])[::-1]
     known = np.isfinite(places).all(axis=1)
     cells, block = places[known].astype(int), 1
     while len(first := _first_in_each(cells // block)) > MOST_NAMED_POINTS:

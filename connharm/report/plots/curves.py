@@ -8,35 +8,35 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 
-from connharm.report.plots.canvas import COLOURS, Look, Sheet, margin_for, method_headings
+from connharm.report.plots.canvas import COLOURS, Canvas, Look, margin_for, method_headings
 from connharm.report.plots.scales import Scale, lanes, remark, tick_count
 
 BINS = 20
 
 
 def curves(
-    sheet: Sheet,
+    canvas: Canvas,
     rows: pd.DataFrame,
     styles: Mapping[str, Look],
     labels: tuple[str, str],
 ) -> None:
     """Draw ``y`` against ``x`` in a panel per ``heading``, with a line in each ``line``'s style."""
-    headings, top, left = list(rows["heading"].unique()), sheet.depth, 0.72
+    headings, top, left = list(rows["heading"].unique()), canvas.depth, 0.72
     columns = ceil(len(headings) / ceil(len(headings) / 5))
     across, upward = Scale.over(rows["x"], may_log=True), Scale.over(rows["y"], 0)
-    panels = sheet.rows(headings, columns, height=1.5, left=left)
+    panels = canvas.rows(headings, columns, height=1.5, left=left)
     for place, (_, own) in enumerate(rows.groupby("heading", sort=False)):
         across.across(panels[place], tick_count(columns) + 1)
         upward.upward(panels[place], labelled=place % columns == 0)
         for line, points in own.groupby("line", sort=False):
             panels[place].plot(points["x"].to_numpy(), points["y"].to_numpy(), **styles[line])
-    sheet.side_label(labels[1], top)
-    sheet.axis_label(labels[0], left)
-    sheet.key(list(styles.items()))
+    canvas.side_label(labels[1], top)
+    canvas.axis_label(labels[0], left)
+    canvas.key(list(styles.items()))
 
 
 def paired_histograms(
-    sheet: Sheet, rows: pd.DataFrame, sites: Sequence[str], remarks: Mapping[tuple[str, str], str]
+    canvas: Canvas, rows: pd.DataFrame, sites: Sequence[str], remarks: Mapping[tuple[str, str], str]
 ) -> None:
     """Draw a panel per ``heading``, and in each ``method``'s lane two sites' ``value``.
 
@@ -46,7 +46,7 @@ def paired_histograms(
     headings, methods = list(rows["heading"].unique()), list(rows["method"].unique())
     names = method_headings(methods)
     height = len(methods) * (0.45 if len(methods) < 4 else 0.3)
-    panels = sheet.rows(headings, 4, height=height, left=margin_for(names), gap=0.16)
+    panels = canvas.rows(headings, 4, height=height, left=margin_for(names), gap=0.16)
     for place, (heading, own) in enumerate(rows.groupby("heading", sort=False)):
         panel = panels[place]
         lanes(panel, names, labelled=place % 4 == 0)
@@ -55,7 +55,7 @@ def paired_histograms(
         for lane, method in enumerate(methods):
             remark(panel, lane, remarks.get((heading, method), ""))
     markers = zip(sites, COLOURS, "^v", strict=False)
-    sheet.key([(site, {"color": colour, "marker": marker}) for site, colour, marker in markers])
+    canvas.key([(site, {"color": colour, "marker": marker}) for site, colour, marker in markers])
 
 
 def _histograms(panel: Axes, rows: pd.DataFrame, methods: list[str], sites: Sequence[str]) -> None:

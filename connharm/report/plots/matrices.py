@@ -18,7 +18,7 @@ from connharm.report.plots.canvas import (
     LINE_HEIGHT,
     SOFT,
     WIDTH,
-    Sheet,
+    Canvas,
     margin_for,
     shortened,
 )
@@ -65,33 +65,33 @@ class Tiles:
         return replace(self, edges=self.edges.rename(columns={"row": "column", "column": "row"}))
 
 
-def matrix_grids(sheet: Sheet, grids: Sequence[Tiles]) -> None:
+def matrix_grids(canvas: Canvas, grids: Sequence[Tiles]) -> None:
     """Draw each grid with its own colour bar: side by side if they fit, and else stacked."""
-    top, share = sheet.depth, WIDTH / len(grids)
+    top, share = canvas.depth, WIDTH / len(grids)
     abreast = all(len(tiles.columns) * LARGEST_TILE < share for tiles in grids)
     for place, tiles in enumerate(grids):
         if abreast:
-            sheet.depth = top
-        _grid(sheet, tiles, *((place * share, share) if abreast else (0, WIDTH)))
+            canvas.depth = top
+        _grid(canvas, tiles, *((place * share, share) if abreast else (0, WIDTH)))
 
 
-def _grid(sheet: Sheet, tiles: Tiles, start: float, room: float) -> None:
+def _grid(canvas: Canvas, tiles: Tiles, start: float, room: float) -> None:
     margin = margin_for(tiles.rows)
     step = min(LARGEST_TILE, (room - EDGE - margin) / len(tiles.columns))
     width, height = step * len(tiles.columns), step * len(tiles.rows)
     left, middle = start + max(margin, (room - width) / 2), step / (1 + GAP) / 2
-    top = _headings(sheet, tiles.columns, left + middle, step)
+    top = _headings(canvas, tiles.columns, left + middle, step)
     finest = min(step * CELLS_PER_INCH, np.sqrt(MOST_CELLS / len(tiles.rows) / len(tiles.columns)))
-    _paint(sheet.panel(left, top, width, height), tiles, min(tiles.nodes, int(finest)))
+    _paint(canvas.panel(left, top, width, height), tiles, min(tiles.nodes, int(finest)))
     for row, label in enumerate(tiles.rows):
-        sheet.write(
+        canvas.write(
             left - 0.08, top + row * step + middle, shortened(label), ha="right", va="center"
         )
-    sheet.depth = top + height + (LINE_HEIGHT - 0.04 if tiles.remarks else 0)
+    canvas.depth = top + height + (LINE_HEIGHT - 0.04 if tiles.remarks else 0)
     for label, remark in tiles.remarks.items():
         x = left + tiles.columns.index(label) * step + middle
-        sheet.write(x, top + height - step + 2 * middle + 0.15, remark, ha="center")
-    _colour_bar(sheet, tiles, left + width / 2)
+        canvas.write(x, top + height - step + 2 * middle + 0.15, remark, ha="center")
+    _colour_bar(canvas, tiles, left + width / 2)
 
 
 def _paint(panel: Axes, tiles: Tiles, cells: int) -> None:
@@ -108,17 +108,17 @@ def _paint(panel: Axes, tiles: Tiles, cells: int) -> None:
     panel.add_collection(outline, autolim=False)
 
 
-def _headings(sheet: Sheet, labels: Sequence[str], first: float, step: float) -> float:
+def _headings(canvas: Canvas, labels: Sequence[str], first: float, step: float) -> float:
     """Name the columns, upright where they are narrow, and return the depth below the names."""
     length = margin_for(labels)
     upright = length - 0.2 > 1.25 * step
-    top = sheet.depth + (length if upright else HEADING)
+    top = canvas.depth + (length if upright else HEADING)
     for column, label in enumerate(labels):
         x, y = first + column * step, top - 0.07
         if upright:
-            sheet.write(x, y, shortened(label), rotation=90, rotation_mode="anchor", va="center")
+            canvas.write(x, y, shortened(label), rotation=90, rotation_mode="anchor", va="center")
         else:
-            sheet.heading(x, y, label, step - 0.08)
+            canvas.heading(x, y, label, step - 0.08)
     return top
 
 
@@ -148,13 +148,13 @@ def _colours(positions: np.ndarray, signed: bool) -> np.ndarray:
     return shades((positions + 1) / 2 if signed else positions, bytes=True)
 
 
-def _colour_bar(sheet: Sheet, tiles: Tiles, middle: float) -> None:
+def _colour_bar(canvas: Canvas, tiles: Tiles, middle: float) -> None:
     start, reach = -1 if tiles.signed else 0, tiles.reach
-    bar = sheet.panel(middle - 1.6, sheet.depth + 0.04, 3.2, 0.09)
+    bar = canvas.panel(middle - 1.6, canvas.depth + 0.04, 3.2, 0.09)
     shades = _colours(np.linspace(start, 1, SHADES)[None], tiles.signed)
     bar.imshow(shades, interpolation="none", aspect="auto", extent=(start, 1, 0, 1))
     values = np.array([float(f"{reach * p * abs(p):.2g}") for p in np.linspace(start, 1, 5)])
     bar.set_xticks(np.clip(_warped(values / reach), -1, 1), [tick_label(v) for v in values])
     bar.set(yticks=[], xlim=(start, 1), ylim=(0, 1), frame_on=False)
-    sheet.write(middle, sheet.depth + 0.5, tiles.label, ha="center", color=SOFT)
-    sheet.depth += 0.6
+    canvas.write(middle, canvas.depth + 0.5, tiles.label, ha="center", color=SOFT)
+    canvas.depth += 0.6

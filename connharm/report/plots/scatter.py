@@ -9,8 +9,8 @@ from matplotlib.axes import Axes
 from connharm.report.plots.canvas import (
     GUIDE,
     INK,
+    Canvas,
     Look,
-    Sheet,
     Spots,
     group_style,
     margin_for,
@@ -28,7 +28,7 @@ THRONG_DPI = 120
 
 
 def strips(
-    sheet: Sheet,
+    canvas: Canvas,
     rows: pd.DataFrame,
     values: Mapping[str, str],
     flagged_means: str = "",
@@ -43,25 +43,25 @@ def strips(
     left, lane_height = margin_for(names), float(np.clip(1.5 / len(names), 0.17, 0.3))
     jitter = np.random.default_rng(0).uniform(-0.33, 0.33, len(rows))
     rows = rows.assign(y=pd.Index(names).get_indexer(rows["lane"]) + jitter)
-    dots = _dots(sheet, len(rows), room=2)
+    dots = _dots(canvas, len(rows), room=2)
     headroom = label_room(len(methods), 0.25) if "remark" in rows else 0
     for column, label in values.items():
         scale = Scale.over(rows[column], may_log=not headroom, headroom=headroom)
         headings = method_headings(methods) if headed else [""]
-        panels = sheet.row(headings, lane_height * len(names), left, gap=0.14)
+        panels = canvas.row(headings, lane_height * len(names), left, gap=0.14)
         for panel, (method, own) in zip(panels, rows.groupby("method", sort=False), strict=True):
             lanes(panel, names, panel is panels[0])
             scale.across(panel, tick_count(len(methods)))
             style = dots | {"color": method_colour(method)}
-            _strip(sheet, panel, own.assign(x=own[column]), names, style)
-        sheet.axis_label(label + " (log scale)" * scale.log, left)
-    sheet.key([("median", MEDIAN), *([(flagged_means, FLAGGED)] if flagged_means else [])])
+            _strip(canvas, panel, own.assign(x=own[column]), names, style)
+        canvas.axis_label(label + " (log scale)" * scale.log, left)
+    canvas.key([("median", MEDIAN), *([(flagged_means, FLAGGED)] if flagged_means else [])])
 
 
-def _strip(sheet: Sheet, panel: Axes, rows: pd.DataFrame, names: list[str], style: Look) -> None:
+def _strip(canvas: Canvas, panel: Axes, rows: pd.DataFrame, names: list[str], style: Look) -> None:
     flagged = rows["flagged"].to_numpy(bool) if "flagged" in rows else np.zeros(len(rows), bool)
-    _points(sheet, panel, rows[~flagged], style)
-    _points(sheet, panel, rows[flagged], FLAGGED | {"antialiased": style["antialiased"]})
+    _points(canvas, panel, rows[~flagged], style)
+    _points(canvas, panel, rows[flagged], FLAGGED | {"antialiased": style["antialiased"]})
     by_lane = rows.groupby("lane")
     medians = by_lane["x"].median().reindex(names).to_numpy(float)
     panel.plot(medians, np.arange(len(names)), linestyle="none", **MEDIAN)
@@ -70,7 +70,7 @@ def _strip(sheet: Sheet, panel: Axes, rows: pd.DataFrame, names: list[str], styl
 
 
 def scatters(
-    sheet: Sheet,
+    canvas: Canvas,
     rows: pd.DataFrame,
     sites: Sequence[str],
     labels: tuple[str, str],
@@ -82,28 +82,28 @@ def scatters(
     Points that have a ``name`` can be hovered over. The guide is a line through the origin, and
     ``centres`` adds a large mark at each site's median.
     """
-    methods, top, left = rows["method"].unique(), sheet.depth, 0.72
+    methods, top, left = rows["method"].unique(), canvas.depth, 0.72
     across = Scale.over(rows["x"], *([rows["y"]] if guide_slope else []))
     upward = across if guide_slope else Scale.over(rows["y"], 0)
     columns = len(methods) if len(methods) <= 4 else (len(methods) + 1) // 2
     height = min(2.6, 7.5 / columns)
-    panels = sheet.rows(method_headings(methods), columns, height=height, left=left)
+    panels = canvas.rows(method_headings(methods), columns, height=height, left=left)
     rows = rows.assign(site=pd.Index(sites).get_indexer(rows["site"]))
-    dots = _dots(sheet, len(rows), room=2 * height * len(methods) / columns)
+    dots = _dots(canvas, len(rows), room=2 * height * len(methods) / columns)
     for place, (_, own) in enumerate(rows.groupby("method", sort=False)):
         panel = panels[place]
         across.across(panel, tick_count(columns))
         upward.upward(panel, labelled=place % columns == 0)
         for site, points in _visible(own, across, upward).groupby("site"):
-            _points(sheet, panel, points, dots | group_style(site))
+            _points(canvas, panel, points, dots | group_style(site))
         for site, x, y in own.groupby("site")[["x", "y"]].median().itertuples() if centres else ():
             panel.plot(x, y, **group_style(site), **CENTRE)
         if guide_slope is not None:
             ends = np.array([across.low, across.high])
             panel.plot(ends, guide_slope * ends, **GUIDE)
-    sheet.side_label(labels[1], top)
-    sheet.axis_label(labels[0], left)
-    sheet.key([(sites[site], group_style(site)) for site in np.unique(rows["site"])])
+    canvas.side_label(labels[1], top)
+    canvas.axis_label(labels[0], left)
+    canvas.key([(sites[site], group_style(site)) for site in np.unique(rows["site"])])
 
 
 def _visible(rows: pd.DataFrame, across: Scale, upward: Scale) -> pd.DataFrame:
@@ -118,10 +118,10 @@ def _visible(rows: pd.DataFrame, across: Scale, upward: Scale) -> pd.DataFrame:
     return rows[~(1000 * x + y).duplicated()]
 
 
-def _dots(sheet: Sheet, count: int, room: float) -> Look:
+def _dots(canvas: Canvas, count: int, room: float) -> Look:
     """The style of a figure's points: the more of them share the room, the smaller each is."""
     if count > THRONG:
-        sheet.dpi = THRONG_DPI
+        canvas.dpi = THRONG_DPI
     return {
         "marker": "o",
         "markersize": float(np.clip(75 * np.sqrt(room / max(count, 1)), 1.8, 4.5)),
@@ -131,8 +131,8 @@ def _dots(sheet: Sheet, count: int, room: float) -> Look:
     }
 
 
-def _points(sheet: Sheet, panel: Axes, rows: pd.DataFrame, style: Look) -> None:
+def _points(canvas: Canvas, panel: Axes, rows: pd.DataFrame, style: Look) -> None:
     x, y = rows["x"].to_numpy(float), rows["y"].to_numpy(float)
     panel.plot(x, y, linestyle="none", rasterized=True, **style)
     if "name" in rows:
-        sheet.spots.append(Spots(panel, x, y, rows["name"].to_numpy()))
+        canvas.spots.append(Spots(panel, x, y, rows["name"].to_numpy()))

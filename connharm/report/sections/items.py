@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from connharm.report.plots.canvas import Sheet
+from connharm.report.plots.canvas import Canvas
 from connharm.results.record import Results
 from connharm.results.table import EVERYONE, MATCHED
 from connharm.wording import MISSING, fixed, method_name, number
@@ -25,7 +25,7 @@ class Chart:
     title: str
     caption: str
     good: str
-    draw: Callable[[Sheet], None]
+    draw: Callable[[Canvas], None]
     sample: str = ""
     kind = "chart"
 
