@@ -2,7 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
-from connharm.graph.catalogue import (
+from connharm.graph.hemispheres import hemispheres_of
+from connharm.graph.names import (
     DESCRIPTIONS,
     HEMISPHERIC_MEASURES,
     NEWLIN_MEASURES,
@@ -16,7 +17,6 @@ from connharm.graph.catalogue import (
     UNREACHABLE_SHARE,
     counted_once,
 )
-from connharm.graph.hemispheres import hemispheres_of
 
 if TYPE_CHECKING:
     from connharm.graph.measures import GraphMeasures, graph_measures

@@ -1,44 +1,51 @@
-"""Drawing the scans of a simulated cohort, all at once or a block at a time."""
+"""Drawing the people and the scans of a simulated cohort, all at once or a block at a time."""
+
+from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from string import ascii_uppercase
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
-from connharm.cohort import Cohort
+from connharm.cohort import PERSON, SCAN, SESSION, Cohort
 from connharm.runtime.blocks import spans
 from connharm.runtime.diskarray import DiskArray
 from connharm.runtime.parallel import map_tasks
-from connharm.simulate.anatomy import draw_anatomy
-from connharm.simulate.effects import draw_biology, draw_site_effects
-from connharm.simulate.people import (
-    COLUMNS,
-    MEAN_AGE,
-    TYPICAL_INTERFACE_VOXELS,
-    VOXEL_MM,
-    draw_scans,
-    site_name,
-)
 from connharm.simulate.settings import Settings
+from connharm.simulate.truth import draw_anatomy, draw_biology, draw_site_effects, site_scores
 
-BLOCK_VALUES = 2**20
+MEAN_AGE, AGE_SPREAD, YOUNGEST, OLDEST = 42.0, 11.0, 18.0, 85.0
+VOXEL_MM = 4.0
+TYPICAL_INTERFACE_VOXELS = 3000
+COLUMNS = [PERSON, SESSION, SCAN, "site", "age", "sex", "group", "score"]
 LENGTH_NOISE = 0.12
+BLOCK_VALUES = 2**20
 
 # Each part has its own stream of random numbers, so that changing one leaves the others alone.
 ANATOMY, PEOPLE, BIOLOGY, SITES, EACH_PERSON, EACH_SCAN = range(6)
 
 
-@dataclass(frozen=True)
-class ScanBlock:
-    """The weights, lengths (mm) and site-free weights of the scans ``rows``, (scans, edges)."""
+def simulate_cohort(
+    people: int = 240, nodes: int = 86, sites: int = 6, seed: int = 0, **settings: Any
+) -> Simulation:
+    """Simulate streamline counts from several sites, with known site effects and biology.
 
-    rows: slice
-    edges: np.ndarray
-    lengths: np.ndarray
-    site_free: np.ndarray
+    Parameters
+    ----------
+    people, nodes, sites
+        The cohort's size. Sites are named ``A``, ``B``, ... from the largest to the smallest.
+        There are more scans than people unless ``repeat_share=0``.
+    seed
+        With the same seed, changing the size of one effect changes nothing else.
+    **settings
+        Any other attribute of :class:`Settings`, such as ``site_mean=0`` or ``travellers=5``.
+    """
+    return Simulation(Settings(people, nodes, sites, seed, **settings))
 
 
 class Simulation:
@@ -60,7 +67,7 @@ class Simulation:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        table = draw_scans(settings, self._random(PEOPLE))
+        table = _draw_scan_table(settings, self._random(PEOPLE))
         self._people, self._site_indices = table[["person", "site_index"]].to_numpy().T
         scans_per_site = np.bincount(self._site_indices)
         self.anatomy = draw_anatomy(settings.nodes, self._random(ANATOMY))
@@ -69,7 +76,7 @@ class Simulation:
             self.anatomy, settings, scans_per_site, self._random(SITES)
         )
         self.scans, self.nodes = table[COLUMNS], self.anatomy.nodes
-        self.sites = [site_name(index) for index in range(len(scans_per_site))]
+        self.sites = [_site_name(index) for index in range(len(scans_per_site))]
         self.interface_volumes = table["volume"].to_numpy()
         self.severity = table["severity"].to_numpy()
 
@@ -158,19 +165,90 @@ class Simulation:
         return np.random.default_rng([self.settings.seed, stream, index])
 
 
-def simulate_cohort(
-    people: int = 240, nodes: int = 86, sites: int = 6, seed: int = 0, **settings: Any
-) -> Simulation:
-    """Simulate streamline counts from several sites, with known site effects and biology.
+@dataclass(frozen=True)
+class ScanBlock:
+    """The weights, lengths (mm) and site-free weights of the scans ``rows``, (scans, edges)."""
 
-    Parameters
-    ----------
-    people, nodes, sites
-        The cohort's size. Sites are named ``A``, ``B``, ... from the largest to the smallest.
-        There are more scans than people unless ``repeat_share=0``.
-    seed
-        With the same seed, changing the size of one effect changes nothing else.
-    **settings
-        Any other attribute of :class:`Settings`, such as ``site_mean=0`` or ``travellers=5``.
+    rows: slice
+    edges: np.ndarray
+    lengths: np.ndarray
+    site_free: np.ndarray
+
+
+def _draw_scan_table(settings: Settings, random: np.random.Generator) -> pd.DataFrame:
+    """One row per scan: the cohort's ``COLUMNS``, and the truth that the cohort hides.
+
+    The hidden columns are ``person`` and ``site_index`` (positions), ``severity`` (0 in controls,
+    1 in the average patient) and ``volume`` (of the grey-white interface, in mm³).
     """
-    return Simulation(Settings(people, nodes, sites, seed, **settings))
+    people = _draw_people(settings, random)
+    visits = _draw_visits(people["site_index"].to_numpy(), settings, random)
+    scans = people.iloc[[person for person, _ in visits]].reset_index(drop=True)
+    scans["site_index"] = [site for _, site in visits]
+    scans["site"] = [_site_name(site) for _, site in visits]
+    visit = scans.groupby("person").cumcount()
+    scans[PERSON] = "sub-" + _padded(scans["person"] + 1)
+    scans[SESSION] = "ses-" + _padded(visit + 1)
+    scans[SCAN] = scans[PERSON] + "_" + scans[SESSION]
+    scans["age"] = (scans["age"] + visit * settings.session_years).round(1)
+    log_volume = scans.pop("size") + random.normal(0, 0.15, len(scans))
+    voxels = TYPICAL_INTERFACE_VOXELS * np.exp(settings.volume_spread * log_volume)
+    scans["volume"] = np.ceil(voxels) * VOXEL_MM**3
+    return scans
+
+
+def _draw_people(settings: Settings, random: np.random.Generator) -> pd.DataFrame:
+    sizes = settings.people_per_site
+    site = np.repeat(np.arange(len(sizes)), sizes)
+    mean_ages = MEAN_AGE + settings.site_age_gap * site_scores(len(sizes), random)
+    ages = random.normal(mean_ages[site], AGE_SPREAD)
+    male = _exact_shares(sizes, np.asarray(0.5), random)
+    patient = _exact_shares(sizes, np.asarray(settings.patient_share), random)
+    severity = random.gamma(4, 1 / 4, len(site))
+    score = (20 * severity * random.lognormal(0, 0.15, len(site))).round(1)
+    return pd.DataFrame(
+        {
+            "person": np.arange(len(site)),
+            "site_index": site,
+            "age": np.minimum(YOUNGEST + np.abs(ages - YOUNGEST), OLDEST),
+            "sex": np.where(male, "M", "F"),
+            "group": np.where(patient, "patient", "control"),
+            "score": np.where(patient, score, np.nan),
+            "severity": severity * patient,
+            "size": random.standard_normal(len(site)),
+        }
+    )
+
+
+def _draw_visits(
+    homes: np.ndarray, settings: Settings, random: np.random.Generator
+) -> list[tuple[int, int]]:
+    """The person and the site of each scan."""
+    sizes = settings.people_per_site
+    repeats = _exact_shares(sizes, np.asarray(settings.repeat_share), random)
+    travels = random.permutation(len(homes)) < settings.travellers
+    visits = []
+    for person, home in enumerate(homes.tolist()):
+        visits += [(person, home)] * (settings.sessions if repeats[person] else 1)
+        if travels[person]:
+            visits += [(person, site) for site in range(len(sizes)) if site != home]
+    return visits
+
+
+def _exact_shares(sizes: np.ndarray, shares: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Mark a share of each site's people, so that chance confounds nothing with site."""
+    counts = np.round(sizes * shares)
+    return np.concatenate(
+        [random.permutation(size) < count for size, count in zip(sizes, counts, strict=True)]
+    )
+
+
+def _site_name(index: int) -> str:
+    """Name sites as spreadsheets name columns: A to Z, then AA."""
+    rounds, letter = divmod(index, len(ascii_uppercase))
+    return (_site_name(rounds - 1) if rounds else "") + ascii_uppercase[letter]
+
+
+def _padded(numbers: pd.Series) -> pd.Series:
+    """Numbers as text that sorts as they do."""
+    return numbers.astype(str).str.zfill(len(str(numbers.max())))

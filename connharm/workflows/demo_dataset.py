@@ -18,7 +18,7 @@ from connharm.runtime.blocks import spans
 from connharm.runtime.files import write_whole
 from connharm.runtime.parallel import map_tasks
 from connharm.simulate import Simulation, simulate_cohort
-from connharm.simulate.people import VOXEL_MM
+from connharm.simulate.simulation import VOXEL_MM
 from connharm.version import __version__
 
 PRODUCER = "simulation"

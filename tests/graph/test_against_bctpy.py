@@ -6,7 +6,7 @@ import pytest
 
 from connharm.cohort import to_matrices
 from connharm.graph import DESCRIPTIONS, HEMISPHERIC_MEASURES, graph_measures
-from connharm.graph.modules import louvain
+from connharm.graph.communities import louvain
 from tests.graph.oracle import bctpy_measures, bctpy_unscaled
 
 WEIGHTS = {
