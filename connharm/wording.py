@@ -1,10 +1,9 @@
-"""Numbers and lists as the reports write them."""
+"""Numbers and lists as the findings and the reports write them."""
 
 from collections.abc import Iterable
 from math import floor, isfinite, log10
 
 MISSING = "n/a"
-SHARES = ("edge_eta2", "edges_differing", "retest_id", "edges_kept")
 
 
 def number(value: float, digits: int = 3) -> str:
@@ -56,12 +55,3 @@ def p_value(p: float) -> str:
 
 def method_name(method: str) -> str:
     return "unharmonized" if method == "none" else method
-
-
-def in_sentence(title: str) -> str:
-    return title[:1].lower() + title[1:]
-
-
-def figure_value(figure: str, value: float) -> str:
-    """A headline figure, as a percentage if it is a share."""
-    return percent(value) if figure in SHARES else fixed(value)

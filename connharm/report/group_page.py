@@ -1,16 +1,14 @@
 """The report of a group run, made from its record and its tables alone."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
 
-from connharm.report.attention import findings
 from connharm.report.methods_text import write_methods
 from connharm.report.pages import render
 from connharm.report.plots.canvas import CELLS_ACROSS, Picture, export
-from connharm.report.ranking import rank_methods
 from connharm.report.scorecard import scorecard_chart
 from connharm.report.sections import (
     associations,
@@ -26,9 +24,9 @@ from connharm.report.sections import (
     vae,
 )
 from connharm.report.sections.items import Chart
-from connharm.report.verdict import answers
 from connharm.results.record import Results, with_relative_names
 from connharm.results.table import HELD_OUT, IN_FIT, SAVED_MODEL
+from connharm.results.verdict import judge
 from connharm.runtime.parallel import map_tasks
 
 SECTIONS = tuple(
@@ -59,6 +57,7 @@ def render_group(
     run: Mapping[str, Any],
     tables: Mapping[str, pd.DataFrame],
     dictionaries: Mapping[str, Mapping[str, str]],
+    reword: Callable[[str], str] = str,
 ) -> GroupReport:
     """Make one offline HTML page, which leads with what held-out people show.
 
@@ -70,9 +69,10 @@ def render_group(
         The result tables by name. Whatever needs an absent one is left out.
     dictionaries
         For each table, the description of each column.
+    reword
+        Puts the verdict's sentences, which name Python's parameters, in the reader's terms.
     """
     results = Results(run, with_relative_names(tables), dictionaries)
-    ranking, methods = rank_methods(results), write_methods(results)
     summary = scorecard_chart(results)
     sections = [(section, items) for section in SECTIONS if (items := section.fill(results))]
     items = [summary, *(item for _, items in sections for item in items)]
@@ -80,17 +80,18 @@ def render_group(
     tasks = [(chart.draw, chart.sample) for chart in charts]
     drawn = list(map_tasks(export, tasks, python_bound=True, label="Drawing figures"))
     pictures = {chart.name: picture for chart, picture in zip(charts, drawn, strict=True)}
+    methods = write_methods(results)
     html = render(
         "group.html",
         title=f"{run['atlas']}, {run['measure']}",
         run=run,
         sites=results.sites,
-        answers=answers(results, ranking.lead),
-        best=ranking.answer,
-        findings=findings(results, ranking.lead),
+        verdict=judge(results),
+        reword=reword,
         summary=summary,
         sections=sections,
         anchors=[section.anchor for section, _ in sections],
+        topics={topic: section.anchor for section, _ in sections for topic in section.topics},
         pictures=pictures,
         points=_points(pictures),
         samples=SAMPLES,

@@ -64,8 +64,7 @@ def _preparation(results: Results, book: Bibliography) -> Iterator[str]:
         f"{counted(run['people'], 'person', 'people')} at {counted(len(results.sites), 'site')} "
         f"were processed with connharm {run['version']}."
     )
-    if results.has("excluded"):
-        count = results.tables["excluded"]["scan_id"].nunique()
+    if count := results.excluded_scans:
         yield f"Missing data excluded {counted(count, 'further scan')}."
     yield "Each matrix was made symmetric, with a zero diagonal."
     limits = {
@@ -107,7 +106,7 @@ def _mask(results: Results, amount: str, book: Bibliography) -> str:
 
 
 def _harmonization(results: Results, book: Bibliography) -> Iterator[str]:
-    settings, methods = results.settings, results.run["methods"]
+    settings, methods = results.settings, results.methods
     each = "each of " * (len(methods) > 1)
     yield f"The connectomes were harmonized across sites with {each}{listed(methods)}."
     yield from (_method(results, method, book) for method in methods)

@@ -48,7 +48,7 @@ def scorecard_chart(results: Results) -> Chart | None:
         "panel) or from other new people (second).",
         "Upper bars that shrink to the unharmonized data’s noise floor, and lower bars that stay "
         "as they were. A method whose own floor is higher adds site differences itself.",
-        partial(scorecard, groups=groups, methods=[UNHARMONIZED, *results.run["methods"]]),
+        partial(scorecard, groups=groups, methods=[UNHARMONIZED, *results.methods]),
         rows["sample"].iloc[0],
     )
 

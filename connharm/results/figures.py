@@ -2,7 +2,10 @@
 
 from typing import NamedTuple
 
+from connharm.wording import fixed, percent
+
 REMOVAL, PRESERVATION = "removal", "preservation"
+_SHARES = ("edge_eta2", "edges_differing", "retest_id", "edges_kept")
 
 
 class Figure(NamedTuple):
@@ -99,3 +102,8 @@ FIGURES = {
         "all sites.",
     ),
 }
+
+
+def figure_value(figure: str, value: float) -> str:
+    """A headline figure, as a percentage if it is a share."""
+    return percent(value) if figure in _SHARES else fixed(value)

@@ -1,6 +1,7 @@
-"""Plain sentences on what needs attention, from the tables."""
+"""Plain sentences on what needs attention. Their limits are in ``criteria``."""
 
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -9,29 +10,20 @@ import pandas as pd
 from connharm.catalogue import INFLATION
 from connharm.design.ranges import Outside
 from connharm.errors import quoted
-from connharm.results.summary import Frames, noise_margins
-from connharm.results.table import UNHARMONIZED, Table
-from connharm.stats import CHANCE, SIGNIFICANCE
-from connharm.wording import counted
+from connharm.results import criteria
+from connharm.results.criteria import Outcome
+from connharm.results.record import Results
+from connharm.results.table import UNHARMONIZED, Frames, Table
+from connharm.wording import counted, fixed, listed
 
 WARNING, NOTE = "warning", "note"
-
-# The limits of a note, and of a warning.
-SMALL_SITE = (30, 15)
-CONFOUNDED = (0.1, 0.3)
-ZEROED_EDGES = (0.05, 0.25)
-ZEROED_WEIGHT = 0.05
-EMPTY_SHARE = 0.1
-THIN_SHARE = 0.1
-INFLATED_PER_SCAN = 0.1
-# The distance beyond a covariate's fitted range, in widths of that range, that is a warning.
-FAR_OUTSIDE = 0.25
-MOSTLY_LEFT = 0.5
-# The largest fall in a preservation figure that goes without a warning.
-BIOLOGY_LOST = {"retest_id": 0.1, "sex_auc": 0.1, "age_r": 0.15, "order_kept": 0.2, "age_tpr": 0.5}
+# The topics that put an Outcome into words.
+_OUTCOME_TOPICS = ("biology", "worse", "site effect")
 
 
 class Finding(NamedTuple):
+    """A row of the table findings."""
+
     severity: str
     topic: str
     text: str
@@ -39,54 +31,176 @@ class Finding(NamedTuple):
     site: str | None = None
 
 
-class FittedModel(Protocol):
-    """What the findings ask of a harmonizer."""
+class _Model(Protocol):
+    """What the findings ask of a fitted harmonizer."""
 
     def site_summary(self) -> Table: ...
     def findings(self) -> list[str]: ...
     def outside_range(self, covariates: pd.DataFrame) -> list[Outside]: ...
 
 
-def find(tables: Frames, models: Mapping[str, FittedModel], scans: pd.DataFrame) -> pd.DataFrame:
+def find(tables: Frames, models: Mapping[str, _Model], scans: pd.DataFrame) -> pd.DataFrame:
+    """The table findings, from the evaluation's other tables and the models that it tested."""
     found = [
-        *_outcomes(tables),
-        *_changes(tables),
+        *_outcomes(tables, models),
+        *_changed_weights(tables),
         *_ranges(next(iter(models.values())), scans),
         *_confounding(tables),
         *_sites(tables, models),
         *_models(tables, models),
-        *_odd_scans(tables),
+        *_outliers(tables),
+        *_empty_regions(tables),
     ]
     found.sort(key=lambda finding: finding.severity != WARNING)
     return pd.DataFrame(found, columns=Finding._fields, dtype=str)
 
 
-def _sites(tables: Frames, models: Mapping[str, FittedModel]) -> Iterator[Finding]:
+def findings_of_run(results: Results, lead: str) -> list[Finding]:
+    """All that a finished run has to say: its table of findings, and what its settings imply.
+
+    Warnings come before notes, and within each, first what the verdict has not told: what concerns
+    the data or the leading method. Topics take turns, so that one with a finding for every site
+    cannot crowd out the others.
+    """
+    rows = results.records("findings")
+    stored = (Finding(**{k: v for k, v in row.items() if pd.notna(v)}) for row in rows)
+    found = [
+        *_settings(results),
+        # Judged anew, as the verdict is, since an earlier release wrote them by other limits.
+        *_outcomes(results.tables, results.methods),
+        *(finding for finding in stored if finding.topic not in _OUTCOME_TOPICS),
+    ]
+    turns: Counter[tuple] = Counter()
+    places: dict[Finding, tuple[bool, bool, int]] = {}
+    for finding in found:
+        is_aside = finding.method not in (None, lead) or finding.topic == "site effect"
+        urgency = (finding.severity != WARNING, is_aside)
+        turns[urgency, finding.topic] += 1
+        places[finding] = (*urgency, turns[urgency, finding.topic])
+    return sorted(places, key=places.__getitem__)
+
+
+def _severity(is_grave: bool) -> str:
+    return WARNING if is_grave else NOTE
+
+
+def _settings(results: Results) -> Iterator[Finding]:
+    if lacking := results.not_found:
+        outcome = "it was not" if len(lacking) == 1 else "neither was"
+        text = (
+            f"No column looks like {' or '.join(lacking)}, so {outcome} preserved: any such effect "
+            "that goes with site was removed. Add the column, or name it with `preserve`."
+        )
+        yield Finding(WARNING, "confounding", text)
+    if count := results.excluded_scans:
+        yield Finding(WARNING, "left out", f"Left out for lack of data: {counted(count, 'scan')}.")
+    if ignored := results.settings["ignore_columns"]:
+        text = (
+            f"`ignore_columns` left {listed(map(repr, ignored))} unprotected. Any effect of it "
+            "that goes with site was removed as if it were site’s."
+        )
+        yield Finding(WARNING, "confounding", text)
+
+
+def _outcomes(tables: Frames, methods: Iterable[str]) -> Iterator[Finding]:
+    """For each method: biology that it lost, site effects that it added, and those that it left."""
+    for method in methods:
+        outcome = Outcome.of(tables, method)
+        if lost := outcome.biology_lost:
+            text = f"{method} lost differences between people. {_before_and_after(outcome, lost)}"
+            yield Finding(WARNING, "biology", text, method)
+        if worse := outcome.worse:
+            text = (
+                f"{method} made the sites differ more than they did. "
+                f"{_before_and_after(outcome, worse)} "
+                "Compare other methods, or use the unharmonized data with site in your models."
+            )
+            yield Finding(WARNING, "worse", text, method)
+        if outcome.left or outcome.recognisable:
+            text = " ".join(_what_remains(outcome, tables))
+            yield Finding(_severity(outcome.sites_still_differ), "site effect", text, method)
+
+
+def _what_remains(outcome: Outcome, tables: Frames) -> Iterator[str]:
+    is_clear = outcome.recognisable or any(map(outcome.is_beyond_noise, outcome.left))
+    yield f"A site effect {'remains' if is_clear else 'may remain'} after {outcome.method}."
+    if outcome.left:
+        yield _before_and_after(outcome, outcome.left)
+    if outcome.recognisable:
+        yield easy_to_tell(outcome)
+    if "site_auc" in outcome.left:
+        # Why site may still be detected, other than through what the scanners did.
+        if outcome.marks_sites:
+            yield "The method itself marks each site's scans, even where sites do not differ."
+        area = tables["heldoutsites"].get("covariate_auc", pd.Series(np.nan)).mean()
+        if outcome.tells_site(area):
+            yield f"The preserved covariates alone tell site with an AUC of {area:.2f}."
+    yield "Keep site in every later model."
+
+
+def easy_to_tell(outcome: Outcome) -> str:
+    """Name the sites that are still recognisable, each with its AUC."""
+    sites = [f"{site} ({fixed(auc)})" for site, auc in outcome.recognisable.items()]
+    return f"Still easy to tell: {listed(sites, most=4)}."
+
+
+def _before_and_after(outcome: Outcome, figures: Iterable[str]) -> str:
+    sentences = []
+    for row in (outcome.figures[name] for name in figures):
+        floor = "" if np.isnan(row["floor"]) else f"; {row['floor']:.3f} with shuffled sites"
+        change = f"went from {row['before']:.3f} to {row['after']:.3f}"
+        sentences.append(f"{row['title']} {change} ({row['sample']}{floor}).")
+    return " ".join(sentences)
+
+
+def _changed_weights(tables: Frames) -> Iterator[Finding]:
+    for method, sites in tables["siteweights"].groupby("method", sort=False):
+        worst = sites.loc[sites["zeroed_share"].fillna(0).idxmax()]
+        weight = sites["zeroed_weight_share"].max()
+        share = worst["zeroed_share"]
+        is_heavy = share >= criteria.ZEROED_EDGES.warning or weight >= criteria.MUCH_ZEROED_WEIGHT
+        if is_heavy or share >= criteria.ZEROED_EDGES.mention:
+            text = (
+                f"{method} set {share:.0%} of the connections at site "
+                f"{worst['site']!r} to zero, and at most {weight:.1%} of any site's weight. A "
+                "lower `consistency` leaves out the weak edges on which sites disagree."
+            )
+            yield Finding(_severity(is_heavy), "zeroing", text, method, worst["site"])
+        if (inflated := sites["inflated_edges"].sum()) > 0:
+            site = sites["site"][sites["inflated_edges"].idxmax()]
+            text = (
+                f"{method} raised {counted(inflated, 'weight')} to over {INFLATION} times the "
+                f"edge's largest input, or to its own limit, most of all at site {site!r}. Such "
+                "weights can dominate graph measures: check them, or use another method."
+            )
+            is_common = inflated >= criteria.OFTEN_INFLATED * sites["scans"].sum()
+            yield Finding(_severity(is_common), "inflation", text, method, site)
+
+
+def _sites(tables: Frames, models: Mapping[str, _Model]) -> Iterator[Finding]:
     """What each site's effect was learnt from, told once where the methods agree."""
     kept = tables["models"]["kept_edges"].iloc[0]
     fits = pd.concat(
         model.site_summary().rows.assign(method=method) for method, model in models.items()
     )
     for site, rows in fits[fits["site"].isin(tables["sites"]["site"])].groupby("site", sort=False):
-        if (people := rows["people"].min()) < SMALL_SITE[0]:
+        if (people := rows["people"].min()) < criteria.SMALL_SITE.mention:
             text = (
                 f"The effect of site {site!r} was learnt from only {people} people, so its "
                 "estimate is noisy. Check that your results hold without this site."
             )
-            yield Finding(
-                WARNING if people < SMALL_SITE[1] else NOTE, "small site", text, site=site
-            )
+            is_grave = people < criteria.SMALL_SITE.warning
+            yield Finding(_severity(is_grave), "small site", text, site=site)
         for thin, methods in rows[rows["thin_edges"] > 0].groupby("thin_edges")["method"]:
             text = (
                 f"At site {site!r}, too few scans have {thin:,} of the {kept:,} kept edges for "
                 f"{', '.join(methods)} to estimate its effect. They take the site's typical effect."
             )
-            yield Finding(
-                WARNING if thin > THIN_SHARE * kept else NOTE, "thin edges", text, site=site
-            )
+            is_grave = thin > criteria.MANY_THIN_EDGES * kept
+            yield Finding(_severity(is_grave), "thin edges", text, site=site)
 
 
-def _models(tables: Frames, models: Mapping[str, FittedModel]) -> Iterator[Finding]:
+def _models(tables: Frames, models: Mapping[str, _Model]) -> Iterator[Finding]:
     if constant := tables["models"]["constant_edges"].iloc[0]:
         text = f"Zero or constant in the fit, and left unchanged: {counted(constant, 'kept edge')}."
         yield Finding(NOTE, "constant edges", text)
@@ -94,9 +208,9 @@ def _models(tables: Frames, models: Mapping[str, FittedModel]) -> Iterator[Findi
         yield from (Finding(NOTE, "model", text, method) for text in model.findings())
 
 
-def _ranges(model: FittedModel, scans: pd.DataFrame) -> Iterator[Finding]:
+def _ranges(model: _Model, scans: pd.DataFrame) -> Iterator[Finding]:
     for text, distance in model.outside_range(scans):
-        yield Finding(WARNING if distance >= FAR_OUTSIDE else NOTE, "range", text)
+        yield Finding(_severity(distance >= criteria.FAR_OUTSIDE), "range", text)
 
 
 def _confounding(tables: Frames) -> Iterator[Finding]:
@@ -105,15 +219,14 @@ def _confounding(tables: Frames) -> Iterator[Finding]:
         "fitted on": "The fit is protected, but keep site in every later model.",
         "no": "About that share of its effect goes with site's: name it in `preserve`.",
     }
-    for row in tables.get("confounding", pd.DataFrame()).itertuples():
-        if row.share_explained >= CONFOUNDED[0] and row.p < SIGNIFICANCE / 5:
-            text = f"Site explains {row.share_explained:.0%} of the variance in {row.column!r}. "
-            is_grave = row.share_explained >= CONFOUNDED[1] or row.protected == "no"
-            severity = WARNING if is_grave else NOTE
-            yield Finding(severity, "confounding", text + consequences[row.protected])
+    for row in criteria.confounded_covariates(tables):
+        share, protected = row["share_explained"], row["protected"]
+        text = f"Site explains {share:.0%} of the variance in {row['column']!r}. "
+        is_grave = share >= criteria.CONFOUNDED.warning or protected == "no"
+        yield Finding(_severity(is_grave), "confounding", text + consequences[protected])
 
 
-def _odd_scans(tables: Frames) -> Iterator[Finding]:
+def _outliers(tables: Frames) -> Iterator[Finding]:
     scans = tables["scans"]
     scans = scans[scans["method"] == UNHARMONIZED]
     outliers = scans[scans["outlier"].notna()].sort_values("outlier_z", ascending=False)
@@ -124,6 +237,9 @@ def _odd_scans(tables: Frames) -> Iterator[Finding]:
             "images and tractography, since harmonization does not repair a failed scan."
         )
         yield Finding(WARNING, "outliers", text, site=site)
+
+
+def _empty_regions(tables: Frames) -> Iterator[Finding]:
     if "emptyregions" not in tables:
         return
     nodes, empty = tables["nodes"], tables["emptyregions"]
@@ -141,79 +257,5 @@ def _odd_scans(tables: Frames) -> Iterator[Finding]:
             f"({quoted(rows['node'], most=5)}), the first in {rows['share'].iloc[0]:.1%} of them. "
             "No method restores an edge: check the field of view and the parcellation."
         )
-        severity = WARNING if rows["share"].iloc[0] >= EMPTY_SHARE else NOTE
+        severity = _severity(rows["share"].iloc[0] >= criteria.OFTEN_EMPTY)
         yield Finding(severity, "empty regions", text, site=site)
-
-
-def _changes(tables: Frames) -> Iterator[Finding]:
-    for method, sites in tables["siteweights"].groupby("method", sort=False):
-        worst = sites.loc[sites["zeroed_share"].fillna(0).idxmax()]
-        weight = sites["zeroed_weight_share"].max()
-        is_heavy = worst["zeroed_share"] >= ZEROED_EDGES[1] or weight >= ZEROED_WEIGHT
-        if is_heavy or worst["zeroed_share"] >= ZEROED_EDGES[0]:
-            text = (
-                f"{method} set {worst['zeroed_share']:.0%} of the connections at site "
-                f"{worst['site']!r} to zero, and at most {weight:.1%} of any site's weight. A "
-                "lower `consistency` leaves out the weak edges on which sites disagree."
-            )
-            yield Finding(WARNING if is_heavy else NOTE, "zeroing", text, method, worst["site"])
-        if (inflated := sites["inflated_edges"].sum()) > 0:
-            site = sites["site"][sites["inflated_edges"].idxmax()]
-            text = (
-                f"{method} raised {counted(inflated, 'weight')} to over {INFLATION} times the "
-                f"edge's largest input, or to its own limit, most of all at site {site!r}. Such "
-                "weights can dominate graph measures: check them, or use another method."
-            )
-            is_common = inflated >= INFLATED_PER_SCAN * sites["scans"].sum()
-            yield Finding(WARNING if is_common else NOTE, "inflation", text, method, site)
-
-
-def _outcomes(tables: Frames) -> Iterator[Finding]:
-    """For each method: biology that it lost, site effects that it added, and those that it left."""
-    summary, margins = tables["summary"], noise_margins(tables)
-    for method, rows in summary.groupby("method", sort=False):
-        figure, rise = rows["figure"], rows["after"] - rows["before"]
-        margin = figure.map(margins)
-        # What a forest learns from one half and finds in the other is no sampling noise.
-        excess = rows["after"] - rows["floor"].mask(figure == "site_auc", CHANCE)
-        lost, worse = rows[-rise > figure.map(BIOLOGY_LOST)], rows[rise > margin]
-        left = rows[(excess > margin) & (rise <= margin) & (figure != "held_auc")]
-        if len(lost):
-            text = f"{method} lost differences between people. {_figures(lost)}"
-            yield Finding(WARNING, "biology", text, method)
-        if len(worse):
-            text = (
-                f"{method} made the sites differ more than they did. {_figures(worse)} "
-                "Compare other methods, or use the unharmonized data with site in your models."
-            )
-            yield Finding(WARNING, "worse", text, method)
-        if len(left):
-            text = (
-                f"A site effect remains after {method}. {_figures(left)}"
-                f"{_causes(left, tables)} Keep site in every later model."
-            )
-            severity = NOTE if (left["share_left"] < MOSTLY_LEFT).all() else WARNING
-            yield Finding(severity, "site effect", text, method)
-
-
-def _figures(rows: pd.DataFrame) -> str:
-    sentences = []
-    for row in rows.itertuples():
-        floor = "" if np.isnan(row.floor) else f"; {row.floor:.3f} with shuffled sites"
-        change = f"went from {row.before:.3f} to {row.after:.3f}"
-        sentences.append(f"{row.title} {change} ({row.sample}{floor}).")
-    return " ".join(sentences)
-
-
-def _causes(left: pd.DataFrame, tables: Frames) -> str:
-    """Why site may still be detected, other than through what the scanners did."""
-    floor = left["floor"][left["figure"] == "site_auc"]
-    if floor.empty:
-        return ""
-    text, clear = "", CHANCE + noise_margins(tables)["site_auc"]
-    if floor.iloc[0] > clear:
-        text += " The method itself marks each site's scans, even where sites do not differ."
-    area = tables["heldoutsites"].get("covariate_auc", pd.Series(np.nan)).mean()
-    if area > clear:
-        text += f" The preserved covariates alone tell site with an AUC of {area:.2f}."
-    return text

@@ -1,4 +1,4 @@
-"""A group run as the report sees it: its record, and whichever tables it wrote."""
+"""A finished group run, as read back: its record, and whichever tables it wrote."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,22 +8,29 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from connharm.graph import RELATIVE, TITLES
-from connharm.results.table import IN_FIT, SAVED_MODEL, UNHARMONIZED
-
-SIGNIFICANCE = 0.05
-CHANCE = 0.5
+from connharm.graph import RELATIVE
+from connharm.results.table import IN_FIT, SAVED_MODEL, UNHARMONIZED, Frames, records
 
 
 @dataclass(frozen=True)
 class Results:
+    """The record of what ran, the tables' rows by name, and the meaning of each column."""
+
     run: Mapping[str, Any]
-    tables: Mapping[str, pd.DataFrame]
+    tables: Frames
     dictionaries: Mapping[str, Mapping[str, str]]
 
     @property
     def settings(self) -> Mapping[str, Any]:
         return self.run["settings"]
+
+    @property
+    def methods(self) -> list[str]:
+        return self.run["methods"]
+
+    @property
+    def excluded_scans(self) -> int:
+        return len({row["scan_id"] for row in self.records("excluded")})
 
     @property
     def fitted_sample(self) -> str:
@@ -49,16 +56,14 @@ class Results:
         return table in self.tables and len(self.tables[table]) > 0
 
     def records(self, table: str, **wanted: object) -> list[dict[str, Any]]:
-        """The rows of a small table that have the wanted values; none if it is absent."""
-        rows = self.tables[table].to_dict("records") if self.has(table) else []
-        return [row for row in rows if all(row[name] == value for name, value in wanted.items())]
+        return records(self.tables, table, **wanted)
 
     def by_method(self, table: str) -> pd.DataFrame:
         """A table with the unharmonized data first, and then the methods as they were named."""
         rows = self.tables[table]
         if "method" not in rows:
             return rows
-        place = pd.Index([UNHARMONIZED, *self.run["methods"]]).get_indexer(rows["method"])
+        place = pd.Index([UNHARMONIZED, *self.methods]).get_indexer(rows["method"])
         return rows.iloc[place.argsort(kind="stable")]
 
     def by_site(self, rows: pd.DataFrame, within_methods: bool = True) -> pd.DataFrame:
@@ -73,7 +78,7 @@ class Results:
         return rows.assign(a=nodes.get_indexer(rows["node_a"]), b=nodes.get_indexer(rows["node_b"]))
 
 
-def with_relative_names(tables: Mapping[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
+def with_relative_names(tables: Frames) -> dict[str, pd.DataFrame]:
     """Name the relative measures as such where a folder holds them under the plain names.
 
     connharm 0.1.0 wrote its folders so. They are known by having no relative column. In a folder
@@ -85,11 +90,3 @@ def with_relative_names(tables: Mapping[str, pd.DataFrame]) -> dict[str, pd.Data
         name: rows.rename(columns=RELATIVE).replace({"measure": RELATIVE})
         for name, rows in tables.items()
     }
-
-
-def measure_title(measure: str) -> str:
-    return TITLES.get(measure, measure)
-
-
-def pair_names(rows: pd.DataFrame) -> pd.Series:
-    return rows["site_a"] + " – " + rows["site_b"]

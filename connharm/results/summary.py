@@ -1,19 +1,19 @@
 """Each method's headline figures, beside the unharmonized ones and the noise floor."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 
+from connharm.results.criteria import noise_margins
 from connharm.results.figures import FIGURES
 from connharm.results.schema import SCHEMAS
-from connharm.results.table import EVERYONE, IN_FIT, SAVED_MODEL, UNHARMONIZED
+from connharm.results.table import EVERYONE, IN_FIT, SAVED_MODEL, UNHARMONIZED, Frames
 from connharm.stats import ratio
-
-Frames = Mapping[str, pd.DataFrame]
 
 
 def summarise(tables: Frames, refit: bool) -> pd.DataFrame:
+    """The table summary. A figure is the held-out one, wherever there is one."""
     parts = [part.assign(sample=IN_FIT if refit else SAVED_MODEL) for part in _in_sample(tables)]
     rows = pd.concat([tables.get("heldout"), *parts], ignore_index=True)
     rows = rows.drop_duplicates(["method", "figure"]).dropna(subset="value")
@@ -42,28 +42,6 @@ def summarise(tables: Frames, refit: bool) -> pd.DataFrame:
                 }
             )
     return pd.DataFrame(summary, columns=list(SCHEMAS["summary"].columns))
-
-
-def noise_margins(tables: Frames) -> dict[str, float]:
-    """The least difference in each held-out removal figure that is more than chance.
-
-    Each is about three standard errors where sites do not differ, and never trivially small.
-    """
-    if "heldoutsites" not in tables:
-        return {}
-    sites = tables["sites"]
-    people = tables["heldout"]["people"].mean()
-    scored = sites["fitted_people"][sites["site"].isin(tables["heldoutsites"]["site"])].to_numpy()
-    held = np.minimum(scored / 2, np.maximum(people / len(scored), people * scored / scored.sum()))
-    count, total = len(held), held.sum()
-    variances = (1 / held + 1 / (total - held)) / 12
-    auc = max(0.05, 3 * np.sqrt(variances.mean() / (count - 1)))
-    return {
-        "site_auc": auc,
-        "held_auc": auc,
-        "edge_eta2": max(0.005, np.sqrt(2 * (count - 1)) / total),
-        "graph_f": max(0.05, 2 / np.sqrt(total)),
-    }
 
 
 def _in_sample(tables: Frames) -> Iterator[pd.DataFrame]:

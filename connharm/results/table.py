@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import pandas as pd
 
@@ -12,6 +13,9 @@ HELD_OUT, IN_FIT, SAVED_MODEL = "held-out", "in-sample", "saved-model"
 
 # The columns that hold sentences of ours, in whichever table.
 _PROSE = ("text", "remedy", "reason", "note")
+
+# The rows of several tables, by name.
+Frames = Mapping[str, pd.DataFrame]
 
 
 @dataclass(frozen=True)
@@ -53,3 +57,9 @@ class Schema:
         undescribed = [name for name in rows if name not in columns]
         rows = rows.reindex(columns=[*columns, *undescribed]).reset_index(drop=True)
         return Table(rows, self.description, columns)
+
+
+def records(tables: Frames, name: str, **wanted: object) -> list[dict[str, Any]]:
+    """The rows of a small table that have the wanted values; none if it is absent."""
+    rows = tables[name].to_dict("records") if name in tables else []
+    return [row for row in rows if all(row[column] == value for column, value in wanted.items())]

@@ -260,7 +260,7 @@ def write_report(group: GroupStore) -> Path:
     tables, dictionaries = {}, {}
     for name in record["tables"]:
         tables[name], dictionaries[name] = group.read_table(name)
-    report = render_group(record, tables, dictionaries)
+    report = render_group(record, tables, dictionaries, for_command_line)
     for name, figure in report.figures.items():
         write_whole(group.figure(name), figure)
     write_whole(group.root / "logs" / "CITATION.md", report.citation_md)

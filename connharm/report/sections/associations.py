@@ -6,9 +6,10 @@ from functools import partial
 import pandas as pd
 
 from connharm.report.plots.bars import forest
-from connharm.report.sections.items import Chart, Item, Section, interval, listing
-from connharm.results.record import SIGNIFICANCE, Results, measure_title
+from connharm.report.sections.items import Chart, Item, Section, interval, listing, measure_title
+from connharm.results.record import Results
 from connharm.results.table import UNHARMONIZED
+from connharm.stats import SIGNIFICANCE
 from connharm.wording import p_value
 
 GOOD = (

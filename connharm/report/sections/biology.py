@@ -8,9 +8,10 @@ import pandas as pd
 from connharm.report.plots.canvas import GUIDE, method_line
 from connharm.report.plots.curves import curves
 from connharm.report.plots.matrices import SHARED_CELLS, Tiles, matrix_grids
-from connharm.report.sections.items import Chart, Item, Section, listing
-from connharm.results.record import SIGNIFICANCE, Results, pair_names
+from connharm.report.sections.items import Chart, Item, Section, listing, pair_names
+from connharm.results.record import Results
 from connharm.results.table import UNHARMONIZED
+from connharm.stats import SIGNIFICANCE
 from connharm.wording import fixed, method_name, percent
 
 POOLED = "all sites pooled"
@@ -160,4 +161,5 @@ SECTION = Section(
         ("agedistance", _age_distance),
     ],
     in_sample=True,
+    topics=["biology"],
 )

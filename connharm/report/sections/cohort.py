@@ -86,4 +86,5 @@ SECTION = Section(
     "Cohort",
     "Harmonization can separate site from biology only as far as the sites’ people are alike.",
     [("sites", _sites), ("scans", _ages), ("confounding", _confounding), ("excluded", _excluded)],
+    topics=["small site", "confounding", "range", "left out"],
 )

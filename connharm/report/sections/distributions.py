@@ -10,7 +10,8 @@ from connharm.report.plots.canvas import group_style
 from connharm.report.plots.curves import curves
 from connharm.report.plots.matrices import Tiles, matrix_grids
 from connharm.report.sections.items import Chart, Item, Remark, Section, listing
-from connharm.results.record import SIGNIFICANCE, Results
+from connharm.results.record import Results
+from connharm.stats import SIGNIFICANCE
 from connharm.wording import p_value, percent
 
 NAMES = {"normal": "normal", "lognormal": "log-normal", "gamma": "gamma"}

@@ -8,8 +8,9 @@ import pandas as pd
 from connharm.report.plots.bars import bar_columns
 from connharm.report.plots.matrices import SHARED_CELLS, Tiles, matrix_grids
 from connharm.report.plots.scatter import scatters
-from connharm.report.sections.items import Chart, Item, Section, listing
-from connharm.results.record import SIGNIFICANCE, Results, pair_names
+from connharm.report.sections.items import Chart, Item, Section, listing, pair_names
+from connharm.results.record import Results
+from connharm.stats import SIGNIFICANCE
 from connharm.wording import method_name, p_value, percent
 
 MOST_PAIRS = 15

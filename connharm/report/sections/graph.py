@@ -9,8 +9,17 @@ from connharm.graph import counted_once
 from connharm.report.plots.bars import bar_columns
 from connharm.report.plots.curves import paired_histograms
 from connharm.report.plots.scatter import strips
-from connharm.report.sections.items import Chart, Item, Remark, Section, listing
-from connharm.results.record import SIGNIFICANCE, Results, measure_title, pair_names
+from connharm.report.sections.items import (
+    Chart,
+    Item,
+    Remark,
+    Section,
+    listing,
+    measure_title,
+    pair_names,
+)
+from connharm.results.record import Results
+from connharm.stats import SIGNIFICANCE
 from connharm.wording import fixed
 
 LARGE_D = 0.5

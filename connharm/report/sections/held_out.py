@@ -6,9 +6,10 @@ from functools import partial
 import pandas as pd
 
 from connharm.report.plots.bars import NOISE_FLOOR, bar_columns
-from connharm.report.sections.items import Chart, Item, Section, listing
+from connharm.report.sections.items import Chart, Item, Section, listing, measure_title
 from connharm.results.figures import FIGURES
-from connharm.results.record import CHANCE, Results, measure_title
+from connharm.results.record import Results
+from connharm.stats import CHANCE
 from connharm.wording import fixed
 
 
@@ -85,4 +86,5 @@ SECTION = Section(
         ("heldout", _folds),
         ("heldout", _definitions),
     ],
+    topics=["site effect", "worse"],
 )

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from connharm.graph import TITLES
 from connharm.report.plots.canvas import Canvas
 from connharm.results.record import Results
 from connharm.results.table import EVERYONE, MATCHED
@@ -64,13 +65,17 @@ Part = Callable[[Results, pd.DataFrame], Iterable[Item]]
 
 @dataclass(frozen=True)
 class Section:
-    """A heading over parts, each of which is given the table of its name, if that has rows."""
+    """A heading over parts, each of which is given the table of its name, if that has rows.
+
+    ``in_sample`` labels what its tables do not, and the findings on ``topics`` link to it.
+    """
 
     anchor: str
     title: str
     introduction: str
     parts: Sequence[tuple[str, Part]]
     in_sample: bool = False
+    topics: Sequence[str] = ()
 
     def fill(self, results: Results) -> list[Item]:
         return [
@@ -139,3 +144,11 @@ def _usual_format(values: pd.Series, is_number: bool) -> Format:
     if values.name == "method":
         return method_name
     return number if is_number else str
+
+
+def measure_title(measure: str) -> str:
+    return TITLES.get(measure, measure)
+
+
+def pair_names(rows: pd.DataFrame) -> pd.Series:
+    return rows["site_a"] + " – " + rows["site_b"]

@@ -112,7 +112,7 @@ def _model(method: str, results: Results, rows: pd.DataFrame) -> Iterator[Item]:
         heading = name.replace("_", " ").capitalize()
         columns[name] = (heading, percent) if meaning.startswith("Share ") else heading
     caption = "Hover over a heading for its meaning."
-    folded = len(results.run["methods"]) > 2
+    folded = len(results.methods) > 2
     yield listing(results, source, results.by_site(rows), title, caption, columns, folded)
 
 
@@ -128,4 +128,5 @@ SECTION = Section(
         ("emptyregions", _empty_regions),
         *((f"model{desc_label(method)}", partial(_model, method)) for method in METHODS),
     ],
+    topics=["outliers", "empty regions", "zeroing", "inflation", "thin edges", "model"],
 )

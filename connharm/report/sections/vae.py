@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from connharm.report.plots.bars import forest
-from connharm.report.sections.items import Chart, Item, Remark, Section, listing
-from connharm.results.record import Results, measure_title
+from connharm.report.sections.items import Chart, Item, Remark, Section, listing, measure_title
+from connharm.results.record import Results
 from connharm.wording import counted, fixed, p_value, percent
 
 SOURCES = {

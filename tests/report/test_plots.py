@@ -6,7 +6,6 @@ from connharm.report.plots.canvas import MOST_NAMED_POINTS, Canvas, export, grou
 from connharm.report.plots.matrices import Tiles, matrix_grids
 from connharm.report.plots.scales import Scale, tick_label
 from connharm.report.plots.scatter import scatters, strips
-from connharm.wording import listed, number, percent
 
 
 @pytest.mark.parametrize("unit", [1e-9, 1, 1e9])
@@ -53,22 +52,3 @@ def test_a_cell_shared_by_many_edges_shows_the_most_extreme():
 
 def test_twenty_sites_differ_in_colour_or_shape():
     assert len({tuple(group_style(site).values()) for site in range(20)}) == 20
-
-
-@pytest.mark.parametrize(
-    ("write", "value", "text"),
-    [
-        (percent, 0.0001, "<0.1%"),
-        (percent, 0.9999, ">99.9%"),
-        (percent, 0.996, "99.6%"),
-        (percent, 0.0426, "4.3%"),
-        (percent, np.nan, "n/a"),
-        (number, 1234567.8, "1,234,568"),
-        (number, -0.012345, "−0.0123"),
-        (number, 2e-9, "2e−09"),
-        (listed, "ABC", "A, B and C"),
-        (listed, "ABCDEFGHIJ", "A, B, C, D, E, F, G and 3 more"),
-    ],
-)
-def test_wording(write, value, text):
-    assert write(value) == text

@@ -1,0 +1,198 @@
+"""Every limit by which a result is judged, and what they make of each method's figures.
+
+The findings and the verdict both put one ``Outcome`` into words, and so cannot disagree.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from connharm.results.table import Frames, records
+from connharm.stats import CHANCE, SIGNIFICANCE
+
+
+class Limits(NamedTuple):
+    """Where a quantity becomes worth a mention, and where it becomes a warning."""
+
+    mention: float
+    warning: float
+
+
+# The cohort. People at a site count downwards.
+SMALL_SITE = Limits(30, 15)
+# The share of a covariate's variance that site explains, and the p-value below which it counts.
+CONFOUNDED, CONFOUNDED_P = Limits(0.1, 0.3), SIGNIFICANCE / 5
+# The rest of the cohort's faults are always mentioned. These make them warnings: the share of a
+# site's scans in which a region is empty, the share of the kept edges that are too rare at a site,
+# and the distance beyond a covariate's fitted range, in widths of that range.
+OFTEN_EMPTY = 0.1
+MANY_THIN_EDGES = 0.1
+FAR_OUTSIDE = 0.25
+
+# What a method changes: shares of a site's connections and of its weight, and weights per scan.
+ZEROED_EDGES = Limits(0.05, 0.25)
+MUCH_ZEROED_WEIGHT = 0.05
+OFTEN_INFLATED = 0.1
+
+# What makes a site effect moderate, and large: the AUC itself, and Cohen's marks above the floor.
+EFFECT_SIZES = {"site_auc": (0.7, 0.9), "edge_eta2": (0.06, 0.14), "graph_f": (0.25, 0.4)}
+# The share of a clear site effect that a method leaves.
+SHARE_LEFT = Limits(0.1, 0.5)
+# The AUC at which one site is a warning, however low the mean over sites.
+RECOGNISABLE = 0.85
+
+# The fall in each preservation figure. Age associations come and go with any small change, so
+# only the loss of most of them counts.
+BIOLOGY_LOST = {
+    "retest_id": Limits(0.05, 0.1),
+    "sex_auc": Limits(0.05, 0.1),
+    "age_r": Limits(0.075, 0.15),
+    "order_kept": Limits(0.1, 0.2),
+    "age_tpr": Limits(0.5, 0.5),
+}
+# Below these both before and after, a prediction fails anyway, and so shows nothing.
+PREDICTABLE = {"sex_auc": 0.6, "age_r": 0.2}
+# The lead in a preservation figure for which a method that did not win is named.
+KEPT_CLEARLY_MORE = 0.05
+
+# Rows of the table summary, by figure.
+FigureRows = Mapping[str, Mapping[str, Any]]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What one method did, judged from the tables ``summary`` and ``heldoutsites``.
+
+    Attributes
+    ----------
+    figures
+        All of its headline figures.
+    margins
+        The noise margin of each removal figure that was tested on held-out people.
+    site_aucs
+        How well each site is told from the others afterwards.
+    """
+
+    method: str
+    figures: FigureRows
+    margins: Mapping[str, float]
+    site_aucs: Mapping[str, float]
+
+    @classmethod
+    def of(cls, tables: Frames, method: str) -> "Outcome":
+        figures = {row["figure"]: row for row in records(tables, "summary", method=method)}
+        margins = {name: gap for name, gap in noise_margins(tables).items() if name in figures}
+        sites = records(tables, "heldoutsites", method=method) if "site_auc" in margins else []
+        return cls(method, figures, margins, {row["site"]: row["site_auc"] for row in sites})
+
+    @property
+    def shares_left(self) -> dict[str, float]:
+        """The share that is left of each site effect that was clear to begin with."""
+        shares = {name: self.figures[name]["share_left"] for name in self.margins}
+        return {name: share for name, share in shares.items() if not np.isnan(share)}
+
+    @property
+    def worse(self) -> list[str]:
+        """The removal figures that rose by more than chance."""
+        return [name for name, margin in self.margins.items() if self._rise(name) > margin]
+
+    @property
+    def left(self) -> list[str]:
+        """The other removal figures that are beyond noise, or of which a fair share is left."""
+        shares = self.shares_left
+        return [
+            name
+            for name in self.margins
+            if name not in self.worse
+            and (self.is_beyond_noise(name) or shares.get(name, 0) >= SHARE_LEFT.mention)
+        ]
+
+    @property
+    def recognisable(self) -> dict[str, float]:
+        """The AUC of each site that is still easy to tell, highest first."""
+        ranked = pd.Series(self.site_aucs, dtype=float).sort_values(ascending=False, kind="stable")
+        return ranked[ranked >= RECOGNISABLE].to_dict()
+
+    @property
+    def sites_still_differ(self) -> bool:
+        """Whether what is left is a warning. An effect that was not clear before counts whole."""
+        shares = (self.shares_left.get(name, 1) for name in self.left)
+        return bool(self.recognisable) or any(share >= SHARE_LEFT.warning for share in shares)
+
+    @property
+    def marks_sites(self) -> bool:
+        """Whether the method makes even shuffled sites detectable."""
+        return "site_auc" in self.margins and self.tells_site(self.figures["site_auc"]["floor"])
+
+    def tells_site(self, auc: float) -> bool:
+        return auc > CHANCE + self.margins["site_auc"]
+
+    def is_beyond_noise(self, name: str) -> bool:
+        """Whether a removal figure is clearly above what this method gives on shuffled sites."""
+        row = self.figures[name]
+        if name == "site_auc":
+            # What a forest learns from one half and finds in the other is no sampling noise.
+            return self.tells_site(row["after"])
+        # The forest inside the held-out half also learns the fit's noise.
+        return name != "held_auc" and row["after"] - row["floor"] > self.margins[name]
+
+    @property
+    def biology_checks(self) -> list[str]:
+        """The preservation figures that could show a loss."""
+        return [
+            name
+            for name, row in self.figures.items()
+            if name in BIOLOGY_LOST
+            and max(row["before"], row["after"]) >= PREDICTABLE.get(name, -np.inf)
+        ]
+
+    @property
+    def biology_lost(self) -> list[str]:
+        return [n for n in self.biology_checks if -self._rise(n) > BIOLOGY_LOST[n].warning]
+
+    @property
+    def biology_lower(self) -> list[str]:
+        return [n for n in self.biology_checks if -self._rise(n) > BIOLOGY_LOST[n].mention]
+
+    @property
+    def predicts_better(self) -> bool:
+        """Whether age or sex became noticeably easier to predict."""
+        predictions = (name for name in self.biology_checks if name in PREDICTABLE)
+        return any(self._rise(name) > BIOLOGY_LOST[name].mention for name in predictions)
+
+    def _rise(self, name: str) -> float:
+        return self.figures[name]["after"] - self.figures[name]["before"]
+
+
+def confounded_covariates(tables: Frames) -> list[dict[str, Any]]:
+    """The rows of the table confounding that are worth a mention."""
+    return [
+        row
+        for row in records(tables, "confounding")
+        if row["share_explained"] >= CONFOUNDED.mention and row["p"] < CONFOUNDED_P
+    ]
+
+
+def noise_margins(tables: Frames) -> dict[str, float]:
+    """The least difference in each held-out removal figure that is more than chance.
+
+    Each is about three standard errors where sites do not differ, and never trivially small.
+    """
+    if not all(len(tables.get(name, ())) for name in ("sites", "heldout", "heldoutsites")):
+        return {}
+    sites = tables["sites"]
+    people = tables["heldout"]["people"].mean()
+    scored = sites["fitted_people"][sites["site"].isin(tables["heldoutsites"]["site"])].to_numpy()
+    held = np.minimum(scored / 2, np.maximum(people / len(scored), people * scored / scored.sum()))
+    count, total = len(held), held.sum()
+    variances = (1 / held + 1 / (total - held)) / 12
+    auc = max(0.05, 3 * np.sqrt(variances.mean() / (count - 1)))
+    return {
+        "site_auc": auc,
+        "held_auc": auc,
+        "edge_eta2": max(0.005, np.sqrt(2 * (count - 1)) / total),
+        "graph_f": max(0.05, 2 / np.sqrt(total)),
+    }

@@ -1,0 +1,288 @@
+"""The answers on the report's first screen, in plain words. Held-out figures decide them."""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+import pandas as pd
+
+from connharm.results import criteria
+from connharm.results.criteria import Outcome
+from connharm.results.figures import FIGURES, REMOVAL, figure_value
+from connharm.results.findings import WARNING, Finding, easy_to_tell, findings_of_run
+from connharm.results.record import Results
+from connharm.results.table import IN_FIT, SAVED_MODEL, UNHARMONIZED
+from connharm.stats import CHANCE
+from connharm.wording import fixed, listed, percent
+
+_GOOD, _MIXED, _BAD, _NEUTRAL = "good", "mixed", "bad", "neutral"
+# The evidence on each figure: its value afterwards, then the floor or the value before.
+_LEFT = {
+    "site_auc": "Site detection: AUC {} (noise floor: {}).",
+    "held_auc": "Learnt from new people: {} (floor: {}).",
+    "edge_eta2": "Site explains {} per edge (floor: {}).",
+    "graph_f": "Graph measures: f = {} (floor: {}).",
+}
+_KEPT = {
+    "retest_id": "Rescans identified: {} (before: {})",
+    "sex_auc": "Sex predicted: AUC {} (before: {})",
+    "age_r": "Age predicted: r = {} (before: {})",
+    "order_kept": "People’s order within sites: ρ = {}",
+}
+
+
+class Answer(NamedTuple):
+    """``tone`` is good, mixed, bad or neutral."""
+
+    question: str
+    headline: str
+    tone: str
+    evidence: list[str]
+
+
+class Verdict(NamedTuple):
+    """What a run comes to.
+
+    Attributes
+    ----------
+    best
+        Which method did best, if there was a choice.
+    answers
+        How large the site effects were, how much that method left, and whether it kept biology.
+    findings
+        What needs attention, most urgent first.
+    """
+
+    best: Answer | None
+    answers: list[Answer]
+    findings: list[Finding]
+
+
+def judge(results: Results) -> Verdict:
+    outcomes = {method: Outcome.of(results.tables, method) for method in results.methods}
+    lead, best = _best_method(results, outcomes)
+    answers = [*_site_effects(results, outcomes[lead]), _biology(results, outcomes[lead])]
+    return Verdict(best, answers, findings_of_run(results, lead))
+
+
+def _is_warned(results: Results, method: str, topic: str) -> bool:
+    return bool(results.records("findings", method=method, topic=topic, severity=WARNING))
+
+
+def _values(outcome: Outcome, when: str) -> dict[str, str]:
+    return {name: figure_value(name, row[when]) for name, row in outcome.figures.items()}
+
+
+def _in_sentence(figure: str) -> str:
+    title = FIGURES[figure].title
+    return title[:1].lower() + title[1:]
+
+
+def _site_effects(results: Results, outcome: Outcome) -> tuple[Answer, Answer]:
+    before, after = "How large were the site effects?", f"How much is left after {outcome.method}?"
+    if not outcome.margins:
+        return (
+            _untested(results, outcome, before, "before"),
+            _untested(results, outcome, after, "after"),
+        )
+    # A method's own floor would give it credit for being noisy.
+    raw = results.records("heldout", method=UNHARMONIZED)
+    floors = {row["figure"]: row["floor"] for row in raw}
+    return (
+        Answer(before, _size(outcome, floors), _NEUTRAL, list(_what_there_was(outcome))),
+        Answer(after, *_how_much_is_left(outcome), list(_what_is_left(outcome, floors))),
+    )
+
+
+def _untested(results: Results, outcome: Outcome, question: str, when: str) -> Answer:
+    if results.settings["evaluation"] == "none":
+        advice = "Run again with `level='standard'` to find out."
+        return Answer(question, "Not measured", _NEUTRAL, [advice])
+    evidence = ["There are too few sites, or too few people in them, to test on held-out people."]
+    if share := _values(outcome, when).get("edges_differing"):
+        caveat = " Nearly every method passes that test." * (when == "after")
+        evidence.append(f"In-sample, {share} of edges differ by site.{caveat}")
+    return Answer(question, "Not known", _NEUTRAL, evidence)
+
+
+def _size(outcome: Outcome, floors: Mapping[str, float]) -> str:
+    if not outcome.shares_left:
+        return "Not clearly above noise"
+    step = 0
+    for name in outcome.shares_left.keys() & criteria.EFFECT_SIZES:
+        effect = outcome.figures[name]["before"] - (0 if name == "site_auc" else floors[name])
+        step = max(step, sum(effect >= mark for mark in criteria.EFFECT_SIZES[name]))
+    return ("Small", "Moderate", "Large")[step]
+
+
+def _what_there_was(outcome: Outcome) -> Iterator[str]:
+    before = _values(outcome, "before")
+    whose = "a scan’s" if _is_of_saved_model(outcome) else "a new person’s"
+    phrases = {
+        "site_auc": f"A classifier told {whose} site with an AUC of {{}} (chance is 0.5).",
+        "edge_eta2": "Site explained {} of an edge’s variance.",
+        "graph_f": "Graph measures: f = {} (0.4 is large).",
+    }
+    yield from (phrases[name].format(before[name]) for name in outcome.margins if name in phrases)
+    if not outcome.shares_left:
+        yield "Harmonizing may only add noise here."
+
+
+def _is_of_saved_model(outcome: Outcome) -> bool:
+    return any(outcome.figures[name]["sample"] == SAVED_MODEL for name in outcome.margins)
+
+
+def _how_much_is_left(outcome: Outcome) -> tuple[str, str]:
+    shares = outcome.shares_left.values()
+    if outcome.worse:
+        return "On some figures, more", _BAD
+    if outcome.sites_still_differ:
+        if not shares:
+            return "Sites still differ", _MIXED
+        if min(shares) >= criteria.SHARE_LEFT.warning:
+            return "Most of it", _BAD
+        return "Less, but sites still differ", _MIXED
+    if outcome.left:
+        return "Most is gone, some remains", _MIXED
+    if not shares:
+        return "There was little to remove", _NEUTRAL
+    return "Little or none beyond noise", _GOOD
+
+
+def _what_is_left(outcome: Outcome, floors: Mapping[str, float]) -> Iterator[str]:
+    after = _values(outcome, "after")
+    for name in outcome.margins:
+        yield _LEFT[name].format(after[name], figure_value(name, floors[name]))
+    if outcome.recognisable:
+        yield easy_to_tell(outcome)
+    if outcome.marks_sites:
+        own = fixed(outcome.figures["site_auc"]["floor"])
+        yield f"The method itself marks sites: on shuffled labels, its AUC is {own}."
+    if _is_of_saved_model(outcome):
+        yield "If the saved model was fitted on these scans, this is too favourable."
+
+
+def _biology(results: Results, outcome: Outcome) -> Answer:
+    checks = [name for name in outcome.biology_checks if name in _KEPT]
+    evidence = [*_what_was_kept(outcome), *_what_was_dropped(outcome)]
+    if results.settings["preserve"] and outcome.predicts_better:
+        evidence.append("A rise may be preserved covariates leaking in.")
+    if outcome.biology_lost:
+        answer = "No: see the warning", _BAD
+    elif results.not_found:
+        answer = f"{listed(results.not_found).capitalize()} not preserved", _MIXED
+    elif all(outcome.figures[name]["sample"] == IN_FIT for name in checks):
+        answer = "Not tested on new people", _NEUTRAL
+    elif lower := outcome.biology_lower:
+        answer = "Mostly", _MIXED
+        evidence.append(f"Noticeably lower: {listed(map(_in_sentence, lower))}.")
+    elif _may_have_done_harm(results, outcome.method):
+        answer = "Yes, but see the warnings", _MIXED
+    elif checks == ["order_kept"]:
+        answer = "Little could be tested", _NEUTRAL
+    else:
+        answer = "Yes, on these checks", _GOOD
+    return Answer("Was biology kept?", *answer, evidence)
+
+
+def _may_have_done_harm(results: Results, method: str) -> bool:
+    """Whether a warning tells of a loss that the checks of biology would not show."""
+    return (
+        any(_is_warned(results, method, topic) for topic in ("zeroing", "inflation"))
+        or any(row["protected"] == "no" for row in criteria.confounded_covariates(results.tables))
+        or bool(results.settings["ignore_columns"])
+    )
+
+
+def _what_was_kept(outcome: Outcome) -> Iterator[str]:
+    before, after = _values(outcome, "before"), _values(outcome, "after")
+    for name, phrase in _KEPT.items():
+        if name in outcome.biology_checks:
+            label = ", in-sample" * (outcome.figures[name]["sample"] == IN_FIT)
+            yield f"{phrase.format(after[name], before[name])}{label}."
+        elif name in outcome.figures:
+            yield f"{name.split('_')[0].capitalize()} was not predictable, before or after."
+
+
+def _what_was_dropped(outcome: Outcome) -> Iterator[str]:
+    if "edges_kept" in outcome.figures:
+        edges, weight = (1 - outcome.figures[f"{of}_kept"]["after"] for of in ("edges", "weight"))
+        lost = f"Dropped: {percent(edges)} of connections, {percent(weight)} of weight."
+        yield lost if edges > 0 else "No connection was dropped."
+
+
+def _best_method(results: Results, outcomes: Mapping[str, Outcome]) -> tuple[str, Answer | None]:
+    """Order the methods by their mean rank on the held-out removal figures, harmless ones first.
+
+    The figures count as they are, and not above each method's own floor, since a method's noise
+    ends up in the user's data too.
+    """
+    question, first = "Which method did best?", results.methods[0]
+    if len(outcomes) == 1:
+        return first, None
+    values, lows, highs = (_removal(results, column) for column in ("value", "low", "high"))
+    if len(values) < 2 or values.empty:
+        text = f"Without held-out figures they cannot be ranked. The answers are for {first}."
+        return first, Answer(question, "Not known", _NEUTRAL, [text])
+    faults = {
+        "losing biology": {m for m in values.index if outcomes[m].biology_lost},
+        "inflating weights": {m for m in values.index if _is_warned(results, m, "inflation")},
+    }
+    faulty, mean_rank = set().union(*faults.values()), values.rank().mean(axis=1)
+    order = sorted(values.index, key=lambda method: (method in faulty, mean_rank[method]))
+    best, second = order[:2]
+    leads = mean_rank[best] < mean_rank[second] and (highs.loc[best] < lows.loc[second]).any()
+    is_close = (second in faulty) == (best in faulty) and not leads
+    evidence = [
+        *_merits(values, best),
+        *[f"It is not clearly ahead of {second}."] * is_close,
+        *_the_others(outcomes, order, faults),
+        *_costs(results, best),
+    ]
+    return best, Answer(question, f"{best}, narrowly" if is_close else best, _NEUTRAL, evidence)
+
+
+def _removal(results: Results, column: str) -> pd.DataFrame:
+    """Methods by the removal figures that all of them have. Below chance is no better than it."""
+    values: dict[str, dict[str, float]] = {}
+    for row in results.records("heldout"):
+        if row["method"] in results.methods and FIGURES[row["figure"]].role == REMOVAL:
+            least = CHANCE if row["figure"].endswith("_auc") else 0
+            values.setdefault(row["method"], {})[row["figure"]] = max(row[column], least)
+    return pd.DataFrame.from_dict(values, orient="index").dropna(axis=1)
+
+
+def _merits(values: pd.DataFrame, best: str) -> Iterator[str]:
+    others = values.drop(index=best).min()
+    lowest = [name for name in values if values[name][best] <= others[name]]
+    count = f"all {values.shape[1]} figures"
+    if len(lowest) < values.shape[1]:
+        rank = f"{values.rank().mean(axis=1)[best]:.1f} of {len(values)}"
+        count = f"{len(lowest)} of {values.shape[1]} figures, and its mean rank is {rank}"
+    yield f"It left the least site effect on {count}."
+    for name in lowest[:1]:
+        own, rival = (figure_value(name, value) for value in (values[name][best], others[name]))
+        yield f"{FIGURES[name].title}: {own}, against {rival} for the next best."
+
+
+def _the_others(
+    outcomes: Mapping[str, Outcome], order: list[str], faults: Mapping[str, set[str]]
+) -> Iterator[str]:
+    if len(order) > 2:
+        yield f"Then come {listed(order[1:])}."
+    for fault, methods in faults.items():
+        if methods:
+            yield f"Marked down for {fault}: {listed(sorted(methods, key=order.index))}."
+    if unranked := [method for method in outcomes if method not in order]:
+        yield f"Not ranked, since every fold failed: {listed(unranked)}."
+    if not any(outcome.shares_left for outcome in outcomes.values()):
+        yield "With so little to remove, the order mostly shows which method adds least noise."
+
+
+def _costs(results: Results, best: str) -> Iterator[str]:
+    """Where another method kept clearly more, of what cannot be inflated by a leak."""
+    for figure in ("retest_id", "order_kept", "edges_kept"):
+        kept = {row["method"]: row["after"] for row in results.records("summary", figure=figure)}
+        if best in kept and max(kept.values()) - kept[best] > criteria.KEPT_CLEARLY_MORE:
+            rival = max(kept, key=kept.__getitem__)
+            own, most = (figure_value(figure, kept[method]) for method in (best, rival))
+            yield f"{rival} does better on {_in_sentence(figure)} ({most} against {own})."
