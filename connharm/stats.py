@@ -1,9 +1,13 @@
-"""Statistics that several layers need, for many columns at once. A constant column gives NaN."""
+"""Statistics that several layers need, for many columns at once. A constant column gives NaN.
+
+Rows are observations. A participant job imports this, so it does without numba and scipy.stats.
+"""
 
 from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 from scipy import sparse, special
 
 SIGNIFICANCE = 0.05
@@ -24,6 +28,23 @@ class Anova(NamedTuple):
         return np.sqrt(ratio(self.share, 1 - self.share))
 
 
+class RankCorrelation(NamedTuple):
+    """Per column, Spearman's rho and its two-sided p-value; and the test's degrees of freedom."""
+
+    rho: np.ndarray
+    p: np.ndarray
+    freedom: int
+
+
+class Dropped(NamedTuple):
+    """Per scan: the connections and the weight that it had, and what a step took of each."""
+
+    edges: np.ndarray
+    weight: np.ndarray
+    dropped_edges: np.ndarray
+    dropped_weight: np.ndarray
+
+
 def ratio(top: np.ndarray | float, bottom: np.ndarray | float) -> np.ndarray:
     """``top / bottom``, and NaN where ``bottom`` is not above 0."""
     return top / np.where(np.asarray(bottom) > 0, bottom, np.nan)
@@ -38,7 +59,7 @@ def mean_known(values: np.ndarray | list) -> float:
 
 def complete_parts(values: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Group the columns by which rows they lack, and yield each group's known rows and columns."""
-    known = ~np.isnan(values.T)
+    known = np.isfinite(values.T)
     patterns = [line.tobytes() for line in known]
     for pattern in dict.fromkeys(patterns):
         columns = np.flatnonzero([other == pattern for other in patterns])
@@ -80,15 +101,27 @@ def within_groups(
     return values - group_means(values, groups, weights)[groups]
 
 
+def count_dropped(before: np.ndarray, kept: np.ndarray) -> Dropped:
+    """Count what (scans, edges) lose by keeping only the marked edges."""
+    lost = before * ~kept
+    edges, dropped_edges = (np.count_nonzero(weights, axis=1) for weights in (before, lost))
+    return Dropped(edges, before.sum(axis=1), dropped_edges, lost.sum(axis=1))
+
+
 def indicators(groups: np.ndarray) -> np.ndarray:
     """A column of 0 and 1 for each group that occurs, in sorted order."""
     return (groups[:, None] == np.unique(groups)).astype(float)
 
 
-def basis(covariates: np.ndarray) -> np.ndarray:
-    """Orthonormal columns that span an intercept and the covariates, which may be collinear."""
-    columns = np.column_stack([np.ones(len(covariates)), covariates])
-    axes, sizes, _ = np.linalg.svd(columns, full_matrices=False)
+def basis(covariates: np.ndarray, root_weights: np.ndarray | float = 1.0) -> np.ndarray:
+    """Orthonormal columns that span an intercept and the covariates, which may be collinear.
+
+    For weighted least squares, ``root_weights`` are (rows, 1), and multiply the values too.
+    """
+    columns = root_weights * np.column_stack([np.ones(len(covariates)), covariates])
+    # At one length, no column is taken for rounding error because of its unit.
+    lengths = np.linalg.norm(columns, axis=0)
+    axes, sizes, _ = np.linalg.svd(columns / np.where(lengths > 0, lengths, 1), full_matrices=False)
     return axes[:, sizes > NEGLIGIBLE * sizes[0]]
 
 
@@ -132,6 +165,66 @@ def adjusted_d(values: np.ndarray, first: np.ndarray, covariates: np.ndarray) ->
     return ratio(own[:, 0] @ values, squares(own) * np.sqrt(variance))
 
 
+def ranks(values: np.ndarray) -> np.ndarray:
+    """Each column's ranks from 1, with ties averaged."""
+    lines = np.ascontiguousarray(values.T)
+    offsets = len(values) * np.arange(len(lines))[:, None]
+    order = (lines.argsort(axis=1) + offsets).ravel()
+    ordered = lines.ravel()[order].reshape(lines.shape)
+    is_new = np.ones(lines.shape, dtype=bool)
+    is_new[:, 1:] = ordered[:, 1:] != ordered[:, :-1]
+    starts = np.flatnonzero(is_new)
+    ties = np.diff(starts, append=lines.size)
+    result = np.empty(lines.size)
+    result[order] = (starts + (ties + 1) / 2).repeat(ties)
+    return (result.reshape(lines.shape) - offsets).T
+
+
+def kruskal(values: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The Kruskal-Wallis statistic of each column, corrected for ties, and its p-value."""
+    statistic = (len(groups) - 1) * anova(ranks(values), groups).share
+    return statistic, special.chdtrc(len(np.unique(groups)) - 1, statistic)
+
+
+def brown_forsythe(values: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The Brown-Forsythe statistic of each column, and its p-value."""
+    deviations = np.empty_like(values)
+    for group in np.unique(groups):
+        own = values[groups == group]
+        deviations[groups == group] = np.abs(own - np.median(own, axis=0))
+    result = anova(deviations, groups)
+    return result.statistic, result.p
+
+
+def partial_spearman(
+    values: np.ndarray, score: np.ndarray, covariates: np.ndarray
+) -> RankCorrelation:
+    """Correlate each column's ranks with the score's, given the ranks of the covariates.
+
+    The covariates are ranked too, as in ppcor and pingouin, so that no increasing transformation
+    of any variable changes the result.
+    """
+    axes, both = basis(ranks(covariates)), np.column_stack([score, values])
+    # Ranking would blow the rounding errors of a constant column up into data.
+    both *= np.ptp(both, axis=0) > NEGLIGIBLE * np.abs(both).max(axis=0)
+    left = residuals(ranks(both), axes)
+    sizes = squares(left)
+    rho = ratio(left[:, 0] @ left[:, 1:], np.sqrt(sizes[0] * sizes[1:])).clip(-1, 1)
+    freedom = len(score) - axes.shape[1] - 1
+    return RankCorrelation(rho, special.betainc(freedom / 2, 0.5, 1 - rho**2), freedom)
+
+
+def auc(
+    scores: np.ndarray, positive: np.ndarray, weights: np.ndarray, strata: np.ndarray | None = None
+) -> float:
+    """The weighted chance that a positive row outscores a negative one of the same stratum."""
+    pairs = np.outer(weights[positive], weights[~positive])
+    if strata is not None:
+        pairs *= strata[positive, None] == strata[~positive]
+    wins = np.sign(scores[positive, None] - scores[~positive])
+    return float(CHANCE + ratio((pairs * wins).sum(), 2 * pairs.sum()))
+
+
 def false_discovery_rates(p: np.ndarray) -> np.ndarray:
     """Benjamini-Hochberg q-values. A NaN stays out of the family."""
     order = np.argsort(p)[: np.isfinite(p).sum()]
@@ -139,3 +232,8 @@ def false_discovery_rates(p: np.ndarray) -> np.ndarray:
     q = np.full(len(p), np.nan)
     q[order] = np.minimum.accumulate(scaled[::-1])[::-1]
     return q
+
+
+def with_q_values(tests: pd.DataFrame) -> pd.DataFrame:
+    """Add ``q`` to a family of tests, whose column ``p`` is absent if none could be made."""
+    return tests.assign(q=false_discovery_rates(tests.reindex(columns=["p"])["p"].to_numpy(float)))
