@@ -8,16 +8,16 @@ import numpy as np
 import pandas as pd
 
 from connharm.analyses.inference import (
-    compared,
+    FEWEST_DEGREES_OF_FREEDOM,
     each_measure,
+    each_method,
+    interval,
     listed,
     numeric_columns,
-    partial_spearman,
     preserved_columns,
     rows_meeting,
     rows_with,
     site_indicators,
-    with_false_discovery_rates,
 )
 from connharm.cohort import Cohort
 from connharm.design import people_of
@@ -26,42 +26,11 @@ from connharm.errors import DataError, itemized, quoted
 from connharm.methods import Harmonizer
 from connharm.results.schema import described
 from connharm.results.table import Table
-from connharm.stats import group_means
+from connharm.stats import NEGLIGIBLE, group_means, partial_spearman, with_q_values
 
 logger = logging.getLogger(__name__)
 
 FEWEST_PEOPLE = 8
-
-
-def check_clinical(
-    scans: pd.DataFrame, estimator: Harmonizer, *, columns: Sequence[str], subset: str | None = None
-) -> None:
-    """Stop if `clinical` could not run on these scans. The estimator need not be fitted."""
-    rows_with(scans, [estimator.site, *columns])
-    scans = scans[rows_meeting(scans, subset)]
-    age, problems = column_of(scans, AGE, preserved_columns(estimator)), []
-    for column in columns:
-        controlled = _controlled(age, column)
-        scored = scans[rows_with(scans, [column, *controlled])]
-        scores = pd.to_numeric(scored[column], errors="coerce")
-        if not np.isfinite(scores).all():
-            words = scored[column][~np.isfinite(scores)].unique()
-            problems.append(f"{column!r} holds {quoted(words, most=5)}, and needs numbers")
-        elif (people := len(set(people_of(scored)))) < FEWEST_PEOPLE:
-            problems.append(f"{column!r} is known for {people} people, and needs {FEWEST_PEOPLE}")
-        elif scores.nunique() == 1:
-            problems.append(f"{column!r} is the same for everyone")
-        else:
-            numeric_columns(scored, controlled)
-    if problems:
-        raise DataError(
-            itemized(
-                f"--clinical cannot use these columns{f' with {subset}' if subset else ''}:",
-                problems,
-                "Write n/a for a missing score, or name other columns. To compare groups, use "
-                "--contrast.",
-            )
-        )
 
 
 def clinical(
@@ -100,10 +69,41 @@ def clinical(
     def analyse(values: pd.DataFrame, with_site: bool) -> pd.DataFrame:
         correlate = partial(_correlate, scans, values, estimator.site, age, with_site)
         tables = map(correlate, dict.fromkeys(columns))
-        return with_false_discovery_rates(pd.concat(tables, ignore_index=True))
+        return with_q_values(pd.concat(tables, ignore_index=True))
 
-    rows = compared(analyse, scans, measures)
+    rows = each_method(analyse, scans, measures)
     return described({"clinical": rows.assign(subset=subset or "all")})
+
+
+def check_clinical(
+    scans: pd.DataFrame, estimator: Harmonizer, *, columns: Sequence[str], subset: str | None = None
+) -> None:
+    """Stop if `clinical` could not run on these scans. The estimator need not be fitted."""
+    rows_with(scans, [estimator.site, *columns])
+    scans = scans[rows_meeting(scans, subset)]
+    age, problems = column_of(scans, AGE, preserved_columns(estimator)), []
+    for column in columns:
+        controlled = _controlled(age, column)
+        scored = scans[rows_with(scans, [column, *controlled])]
+        scores = pd.to_numeric(scored[column], errors="coerce")
+        if not np.isfinite(scores).all():
+            words = scored[column][~np.isfinite(scores)].unique()
+            problems.append(f"{column!r} holds {quoted(words, most=5)}, and needs numbers")
+        elif (people := len(set(people_of(scored)))) < FEWEST_PEOPLE:
+            problems.append(f"{column!r} is known for {people} people, and needs {FEWEST_PEOPLE}")
+        elif scores.nunique() == 1:
+            problems.append(f"{column!r} is the same for everyone")
+        else:
+            numeric_columns(scored, controlled)
+    if problems:
+        raise DataError(
+            itemized(
+                f"`clinical` cannot use these columns{f' with {subset}' if subset else ''}:",
+                problems,
+                "Write n/a for a missing score, or name other columns. To compare groups, use "
+                "`contrast`.",
+            )
+        )
 
 
 def _controlled(age: str | None, score: str) -> list[str]:
@@ -132,7 +132,19 @@ def _correlate(
             return {"people": count}
         # Rounding keeps equal scores tied, however many scans they are averaged over.
         means = group_means(known[rows], people).astype(np.float32)
-        found = partial_spearman(group_means(values, people), means[:, 0], means[:, 1:])
+        found = rank_correlation(group_means(values, people), means[:, 0], means[:, 1:])
         return {"people": count} | found
 
     return each_measure(measures[scored], test).assign(column=score, covariates=listed(controlled))
+
+
+def rank_correlation(
+    values: np.ndarray, score: np.ndarray, covariates: np.ndarray
+) -> dict[str, np.ndarray]:
+    """`partial_spearman` with Bonett and Wright's interval; empty if there are too few people."""
+    rho, p, freedom = partial_spearman(values, score, covariates)
+    if freedom < FEWEST_DEGREES_OF_FREEDOM:
+        return {}
+    z = np.arctanh(rho.clip(NEGLIGIBLE - 1, 1 - NEGLIGIBLE))
+    ends = interval("rho", z, np.sqrt((1 + rho**2 / 2) / (freedom - 1)), np.inf)
+    return {name: np.tanh(value) for name, value in ends.items()} | {"p": p}

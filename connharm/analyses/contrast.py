@@ -9,15 +9,14 @@ import numpy as np
 import pandas as pd
 
 from connharm.analyses.inference import (
-    compared,
     each_measure,
+    each_method,
     listed,
     preserved_columns,
     rows_meeting,
     rows_with,
     site_indicators,
     term_effect,
-    with_false_discovery_rates,
 )
 from connharm.cohort import PERSON, SCAN, Cohort
 from connharm.design import Coding, people_of
@@ -28,6 +27,7 @@ from connharm.errors import DataError, UsageError
 from connharm.methods import Harmonizer
 from connharm.results.schema import described
 from connharm.results.table import Table
+from connharm.stats import with_q_values
 
 logger = logging.getLogger(__name__)
 
@@ -51,19 +51,6 @@ class _Groups:
         """The people in each group, among the marked scans."""
         members = {"cases": self.is_case, "controls": ~self.is_case}
         return {name: len(set(self.people[rows & member])) for name, member in members.items()}
-
-
-def check_contrast(
-    scans: pd.DataFrame,
-    estimator: Harmonizer,
-    *,
-    column: str,
-    case: str,
-    control: str,
-    subset: str | None = None,
-) -> None:
-    """Stop if `contrast` could not run on these scans. The estimator need not be fitted."""
-    _groups(scans, estimator, column, case, control, subset)
 
 
 def contrast(
@@ -99,9 +86,22 @@ def contrast(
     groups = _groups(cohort.scans, next(iter(models.values())), column, case, control, subset)
     if groups.ages is None:
         logger.warning("No column of ages varies here, so the contrast does not control for age.")
-    rows = compared(partial(_test_terms, groups), groups.scans, measures)
+    rows = each_method(partial(_test_terms, groups), groups.scans, measures)
     asked = {"column": column, "case": case, "control": control, "subset": subset or "all"}
     return described({"contrast": rows.assign(**asked)})
+
+
+def check_contrast(
+    scans: pd.DataFrame,
+    estimator: Harmonizer,
+    *,
+    column: str,
+    case: str,
+    control: str,
+    subset: str | None = None,
+) -> None:
+    """Stop if `contrast` could not run on these scans. The estimator need not be fitted."""
+    _groups(scans, estimator, column, case, control, subset)
 
 
 def _groups(
@@ -113,7 +113,7 @@ def _groups(
     subset: str | None,
 ) -> _Groups:
     cases, controls = (rows_meeting(scans, f"{column}={level}") for level in (case, control))
-    option = f"--contrast {column}={case},{control}"
+    option = f"`contrast` {column}={case},{control}"
     if (cases & controls).any():
         raise UsageError(f"{option} names one level twice. Write COLUMN=CASE,CONTROL.")
     site_column, preserved = estimator.site, preserved_columns(estimator)
@@ -135,7 +135,7 @@ def _groups(
     if not (sites[is_case].any(0) & sites[~is_case].any(0)).any():
         raise DataError(
             f"{option}: no site has both cases and controls{among}, so a group difference cannot "
-            "be told from a site difference, by any method. Leave out --contrast."
+            "be told from a site difference, by any method. Leave out `contrast`."
         )
     coding = Coding.learn(others[rows], None, np.zeros(len(scans), int))
     age = column_of(scans[coding.columns], AGE)
@@ -170,4 +170,4 @@ def _test_term(
             return sizes
         return sizes | term_effect(values, term[rows], covariates[rows], groups.people[rows])
 
-    return with_false_discovery_rates(each_measure(measures, test))
+    return with_q_values(each_measure(measures, test))

@@ -14,19 +14,56 @@ from connharm.cohort import PERSON, SCAN, edge_nodes
 from connharm.design.columns import level_text
 from connharm.design.demographics import AGE, KINDS, column_if_clear, kind_of
 from connharm.design.terms import is_diagnosis_like, parse_condition
-from connharm.evaluation.splits import Sample, first_places, turns
+from connharm.evaluation.splits import Sample, spread_over_sites
 from connharm.evaluation.study import Rows, Study, inside, labelled, skipped
 from connharm.results.table import UNHARMONIZED
-from connharm.stats import anova, correlations, indicators, ratio
+from connharm.stats import anova, correlations, count_dropped, indicators, ratio
+
+if TYPE_CHECKING:
+    from connharm.methods import Harmonizer
+
+TYPICAL_SCANS = 200
+OUTLIER_Z = 5
+FEWEST_FOR_OUTLIERS = 5
+MAD_TO_SD = 1.4826
+# A spread below this is too small to matter, as where scans were normalised by their total.
+LEAST_SPREAD = 0.02
 
 
 def describe_cohort(study: Study) -> Rows:
+    """The tables of sites, nodes, models and covariates, which need no weights."""
     return [
         ("sites", _sites(study.sample)),
         ("nodes", _nodes(study)),
         ("models", _models(study)),
         *_covariates(study),
     ]
+
+
+def describe_scans(study: Study) -> Rows:
+    """The tables of what each method leaves of every scan, from one pass over the weights."""
+    mask, sample, results = study.mask, study.sample, []
+    incidence, typical = _incidence(mask, len(study.cohort.nodes)), _typical_scan(study)
+    # A few new scans say little of how large an edge may be, but their model knows.
+    known = study.first_model.largest_ * (not study.refit)
+    for method in study.methods:
+        count = partial(_count, mask, incidence, typical, study.models.get(method), known)
+        parts, highest = [], np.zeros(len(mask))
+        label = f"Describing the scans ({method})"
+        for part, largest in study.harmonized(method).blocks(count, sample.row, label=label):
+            parts.append(part)
+            np.maximum(highest, largest, out=highest)
+        counts = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        if method == UNHARMONIZED:
+            known = np.maximum(known, highest)
+        scans = _scans(counts, study)
+        tables = [
+            ("scans", scans),
+            ("siteweights", _site_weights(scans, counts, sample)),
+            ("emptyregions", _empty_regions(counts["empty"], study)),
+        ]
+        results += labelled(tables, method=method)
+    return results
 
 
 def _sites(sample: Sample) -> pd.DataFrame:
@@ -144,42 +181,6 @@ def _association(values: np.ndarray, site: np.ndarray) -> dict[str, object]:
     return {"kind": kind, "people": len(site), "share_explained": share, "p": p}
 
 
-if TYPE_CHECKING:
-    from connharm.methods import Harmonizer
-
-TYPICAL_SCANS = 200
-OUTLIER_Z = 5
-FEWEST_FOR_OUTLIERS = 5
-MAD_TO_SD = 1.4826
-# A spread below this is too small to matter, as where scans were normalised by their total.
-LEAST_SPREAD = 0.02
-
-
-def describe_scans(study: Study) -> Rows:
-    mask, sample, results = study.mask, study.sample, []
-    incidence, typical = _incidence(mask, len(study.cohort.nodes)), _typical_scan(study)
-    # A few new scans say little of how large an edge may be, but their model knows.
-    known = study.first_model.largest_ * (not study.refit)
-    for method in study.methods:
-        count = partial(_count, mask, incidence, typical, study.models.get(method), known)
-        parts, highest = [], np.zeros(len(mask))
-        label = f"Tallying the scans ({method})"
-        for part, largest in study.harmonized(method).blocks(count, sample.row, label=label):
-            parts.append(part)
-            np.maximum(highest, largest, out=highest)
-        counts = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
-        if method == UNHARMONIZED:
-            known = np.maximum(known, highest)
-        scans = _scans(counts, study)
-        tables = [
-            ("scans", scans),
-            ("siteweights", _site_weights(scans, counts, sample)),
-            ("emptyregions", _empty_regions(counts["empty"], study)),
-        ]
-        results += labelled(tables, method=method)
-    return results
-
-
 def _incidence(mask: np.ndarray, nodes: int) -> sparse.csr_array:
     """(nodes, kept edges): 1 where the edge ends at the node."""
     ends = np.concatenate([end[mask] for end in edge_nodes(nodes)])
@@ -189,9 +190,8 @@ def _incidence(mask: np.ndarray, nodes: int) -> sparse.csr_array:
 
 def _typical_scan(study: Study) -> np.ndarray:
     """The mean square root of the kept weights, over scans of all sites, each scaled to sum 1."""
-    chosen = first_places(turns(study.sample.site, study.random("typical")), TYPICAL_SCANS)
-    columns = np.flatnonzero(study.mask)
-    roots = np.sqrt(study.harmonized(UNHARMONIZED).weights(np.flatnonzero(chosen), columns))
+    chosen = spread_over_sites(study.sample, TYPICAL_SCANS, study.random("typical"))
+    roots = np.sqrt(study.harmonized(UNHARMONIZED).weights(chosen.row, np.flatnonzero(study.mask)))
     return np.nan_to_num(ratio(1, roots.sum(axis=1))) @ roots
 
 
@@ -204,16 +204,14 @@ def _count(
     raw: np.ndarray,
     harmonized: np.ndarray,
 ) -> tuple[dict[str, np.ndarray], np.ndarray]:
-    before, after = inside(mask, raw), inside(mask, harmonized)
+    """A block's counts per scan, and the largest input on each of its edges."""
+    after = inside(mask, harmonized)
     present = after > 0
-    zeroed = (before > 0) & ~present
     inflated = raw[:, :0] > 0 if model is None else model.inflated(raw, harmonized, largest)
     counts = {
-        "input_weight": before.sum(axis=1),
+        **count_dropped(inside(mask, raw), present)._asdict(),
         "total_weight": after.sum(axis=1),
         "present": present.sum(axis=1),
-        "zeroed_edges": zeroed.sum(axis=1),
-        "zeroed_weight": before.sum(axis=1, where=zeroed),
         "inflated_edges": inflated.sum(axis=1),
         "similarity": correlations(np.sqrt(after).T, typical[:, None]),
         "empty": (incidence @ present.T.astype(np.float32)).T == 0,
@@ -234,8 +232,8 @@ def _scans(counts: dict[str, np.ndarray], study: Study) -> pd.DataFrame:
             "density": counts["present"] / len(study.mask),
             "empty_regions": counts["empty"].sum(axis=1),
             "similarity": counts["similarity"],
-            "zeroed_edges": counts["zeroed_edges"],
-            "zeroed_weight_share": ratio(counts["zeroed_weight"], counts["input_weight"]),
+            "zeroed_edges": counts["dropped_edges"],
+            "zeroed_weight_share": ratio(counts["dropped_weight"], counts["weight"]),
             "inflated_edges": counts["inflated_edges"],
         }
     )
@@ -266,14 +264,14 @@ def _site_weights(
     total = partial(np.bincount, sample.site)
     people = scans[["total_weight", "density"]].groupby([sample.site, sample.person]).mean()
     by_site = people.groupby(level=0)
-    zeroed = total(counts["zeroed_edges"])
+    zeroed = total(counts["dropped_edges"])
     inflated = scans["inflated_edges"].groupby(sample.site).sum()
     return pd.concat([by_site.mean(), by_site.std().add_suffix("_sd")], axis=1).assign(
         site=sample.sites,
         scans=sample.scans_per_site,
         zeroed_edges=zeroed.astype(int),
-        zeroed_share=ratio(zeroed, zeroed + total(counts["present"])),
-        zeroed_weight_share=ratio(total(counts["zeroed_weight"]), total(counts["input_weight"])),
+        zeroed_share=ratio(zeroed, total(counts["edges"])),
+        zeroed_weight_share=ratio(total(counts["dropped_weight"]), total(counts["weight"])),
         inflated_edges=inflated,
         scans_with_empty_regions=total(scans["empty_regions"] > 0).astype(int),
         outliers=total(scans["outlier"].notna()).astype(int),

@@ -16,13 +16,14 @@ from connharm.thresholding import consistency_ranks
 CHECK = "distributions"
 FEWEST_WEIGHTS = 8
 NEWTON_STEPS = 4
-LEVELS = np.arange(1, 11) / 10
+BANDS = np.arange(1, 11) / 10
 
 
 def check_distributions(study: Study, people: Sample) -> Rows:
-    columns = study.sampled_edges(study.mask)
+    """Fit each site's kept edges, before harmonization."""
+    columns = study.tested_edges
     weights = study.harmonized(UNHARMONIZED).weights(people.row, columns)
-    labels, results, lacking = pd.DataFrame(study.edge_labels(columns)), [], []
+    labels, results, lacking = study.edge_labels(columns), [], []
     for site, rows in people.occupied():
         fits = fit_distributions(weights[rows])
         if len(fits):
@@ -36,17 +37,17 @@ def check_distributions(study: Study, people: Sample) -> Rows:
     return results
 
 
-def check_consistency_levels(study: Study, people: Sample) -> Rows:
+def check_consistency_bands(study: Study, people: Sample) -> Rows:
     """Fit these people's edges, inside the mask or not, in bands of the mask's consistency."""
     cohort, results = study.cohort, []
     columns = study.sampled_edges(np.ones(cohort.edges.shape[1], dtype=bool))
     weights = np.asarray(cohort.edges[people.row][:, columns])
     amounts = select(cohort.amounts, study.mask_scans(), None)
     ranks = consistency_ranks(amounts, study.threshold.rule)
-    level = LEVELS[np.digitize(ranks[columns], (LEVELS[:-1] * len(ranks)).round())]
+    band_of = BANDS[np.digitize(ranks[columns], (BANDS[:-1] * len(ranks)).round())]
     for site, rows in people.occupied():
         fits = fit_distributions(weights[rows])
-        for band, edges in fits.groupby(level[fits.index]):
+        for band, edges in fits.groupby(band_of[fits.index]):
             summary = _summary(edges).assign(site=site, consistency=band)
             results.append(("distributionlevels", summary))
     if len(columns) < cohort.edges.shape[1]:

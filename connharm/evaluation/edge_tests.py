@@ -11,38 +11,51 @@ from scipy import special
 from sklearn.utils.extmath import randomized_svd
 
 from connharm.errors import quoted
-from connharm.evaluation.ranking import brown_forsythe, kruskal, partial_spearman
-from connharm.evaluation.splits import Sample, first_places, turns
+from connharm.evaluation.splits import Sample, spread_over_sites
 from connharm.evaluation.study import MORE_PEOPLE, Rows, Study, inside, labelled, note, skipped
 from connharm.results.table import UNHARMONIZED
 from connharm.stats import (
     SIGNIFICANCE,
     basis,
+    brown_forsythe,
     correlations,
     false_discovery_rates,
+    group_sums,
     indicators,
+    kruskal,
+    partial_spearman,
     ratio,
     residuals,
     squares,
     standardised,
+    within_groups,
 )
 from connharm.thresholding import TIE_DIGITS
 
 TESTS = {"kruskal": ("h", kruskal), "brown_forsythe": ("f", brown_forsythe)}
+SHUFFLES = 99
+SHUFFLES_AT_ONCE = 20
+MOST_COMPONENTS = 10
+FEWEST_TO_PROJECT = 3
+
+AGE_CHECK = "age associations"
+FEWEST_FOR_AGE = 10
+CURVE_POINTS = 60
 
 
 def check_edges(study: Study, method: str, people: Sample) -> Rows:
+    """Test each edge's residuals for site effects on location and spread, then their covariance."""
     people = people[people.comparable()]
     if not len(people):
         text = "They need two sites with three people each."
         return skipped("site effects on edges and covariance", text, MORE_PEOPLE)
-    columns = study.sampled_edges(study.mask)
+    columns = study.tested_edges
     left = residuals(
         study.harmonized(method).weights(people.row, columns), basis(people.covariates)
     )
     # People alike in weight and covariates, as many with a zero are, must tie despite rounding.
     rounded = standardised(left).round(TIE_DIGITS)
-    edges, counts = pd.DataFrame(study.edge_labels(columns)), []
+    edges, counts = study.edge_labels(columns), []
     for name, (letter, test) in TESTS.items():
         statistic, p = test(rounded, people.site)
         q = false_discovery_rates(p)
@@ -59,44 +72,13 @@ def check_edges(study: Study, method: str, people: Sample) -> Rows:
     return [
         ("edgeeffects", edges),
         ("edgetests", pd.DataFrame(counts)),
-        *check_covariance(left, people, study.random("covariance")),
+        *_check_covariance(left, people, study.random("covariance")),
     ]
 
 
-def site_means(study: Study, method: str, people: Sample) -> Rows:
-    mask, members = study.mask, indicators(people.site)
-    blocks = study.harmonized(method).blocks(partial(_sums, mask), people.row, members)
-    means = sum(blocks) / members.sum(axis=0)[:, None]
-    edges, results = pd.DataFrame(study.edge_labels(np.flatnonzero(mask))), []
-    most = study.budget.mean_matrices(len(edges))
-    for index, (site, _) in enumerate(people.occupied()[:most]):
-        others = np.delete(means, index, axis=0).sum(axis=0) / max(len(means) - 1, 1)
-        own, rest = (np.log2(np.where(x > 0, x, np.nan)) for x in (means[index], others))
-        rows = edges.assign(site=site, mean=means[index], a=(own + rest) / 2, m=own - rest)
-        results.append(("sitemeans", rows))
-    if len(means) > most:
-        text = f"They are tabled for the {most} largest sites."
-        results += note("mean matrices", "restricted", text, study.budget.remedy)
-    return results
-
-
-def _sums(
-    mask: np.ndarray, raw: np.ndarray, harmonized: np.ndarray, members: np.ndarray
-) -> np.ndarray:
-    return members.T @ inside(mask, harmonized)
-
-
-SHUFFLES = 99
-BATCH = 20
-MOST_COMPONENTS = 10
-FEWEST_TO_PROJECT = 3
-
-
-def check_covariance(values: np.ndarray, people: Sample, random: np.random.Generator) -> Rows:
+def _check_covariance(values: np.ndarray, people: Sample, random: np.random.Generator) -> Rows:
     """Compare the sites' covariances of ``values``, (people, edges), of which each has three."""
-    centred = values.copy()
-    for _, rows in people.occupied():
-        centred[rows] -= values[rows].mean(axis=0)
+    centred = within_groups(values, people.site)
     if not centred.any():
         return skipped("covariance", "No edge varies within the sites.")
     products = centred @ centred.T
@@ -121,8 +103,8 @@ def frobenius_distances(products: np.ndarray, groupings: list[np.ndarray]) -> It
     ``products`` holds the products of every two rows, which spares forming edges × edges matrices.
     """
     squared = products**2
-    for start in range(0, len(groupings), BATCH):
-        members = [indicators(groups) for groups in groupings[start : start + BATCH]]
+    for start in range(0, len(groupings), SHUFFLES_AT_ONCE):
+        members = [indicators(groups) for groups in groupings[start : start + SHUFFLES_AT_ONCE]]
         sums = (np.hsplit(x @ np.hstack(members), len(members)) for x in (products, squared))
         yield from map(_distances, members, *sums)
 
@@ -160,12 +142,37 @@ def box_m(values: np.ndarray, groups: np.ndarray) -> dict[str, float]:
     return {**sizes, "m": m, "chi2": chi2, "df": df, "p": special.chdtrc(df, chi2)}
 
 
+def site_means(study: Study, method: str, people: Sample) -> Rows:
+    """Each site's mean weights, and their MA values against the mean of the other sites."""
+    _, codes, sizes = np.unique(people.site, return_inverse=True, return_counts=True)
+    sums = partial(_site_sums, study.mask, len(sizes))
+    means = sum(study.harmonized(method).blocks(sums, people.row, codes)) / sizes[:, None]
+    edges, results = study.edge_labels(np.flatnonzero(study.mask)), []
+    most = study.budget.mean_matrices(len(edges))
+    for index, (site, _) in enumerate(people.occupied()[:most]):
+        others = np.delete(means, index, axis=0).sum(axis=0) / max(len(means) - 1, 1)
+        own, rest = (np.log2(np.where(x > 0, x, np.nan)) for x in (means[index], others))
+        rows = edges.assign(site=site, mean=means[index], a=(own + rest) / 2, m=own - rest)
+        results.append(("sitemeans", rows))
+    if len(means) > most:
+        text = f"They are tabled for the {most} largest sites."
+        results += note("mean matrices", "restricted", text, study.budget.remedy)
+    return results
+
+
+def _site_sums(
+    mask: np.ndarray, sites: int, raw: np.ndarray, harmonized: np.ndarray, site: np.ndarray
+) -> np.ndarray:
+    return group_sums(inside(mask, harmonized), site, count=sites)
+
+
 def project_scans(study: Study, method: str) -> Rows:
+    """Place the scans on their first two principal components."""
     sample = study.sample
     if len(sample) < FEWEST_TO_PROJECT:
         return skipped("projection", "It needs three scans.", MORE_PEOPLE)
-    shown = sample[first_places(turns(sample.site, study.random("shown")), study.budget.people)]
-    weights = study.harmonized(method).weights(shown.row, study.sampled_edges(study.mask))
+    shown = spread_over_sites(sample, study.budget.people, study.random("shown"))
+    weights = study.harmonized(method).weights(shown.row, study.tested_edges)
     values = standardised(np.sqrt(weights))
     found = leading_components(values, 2)
     scores = np.pad(found, [(0, 0), (0, 2 - found.shape[1])])
@@ -180,12 +187,7 @@ def project_scans(study: Study, method: str) -> Rows:
     return results
 
 
-CHECK = "age associations"
-FEWEST_PEOPLE = 10
-CURVE_POINTS = 60
-
-
-class Associations(NamedTuple):
+class _Associations(NamedTuple):
     """Each edge's correlation with age and its p-value, among so many people."""
 
     rho: np.ndarray
@@ -199,42 +201,44 @@ class Associations(NamedTuple):
 
 
 def check_age(study: Study, people: Sample) -> Rows:
+    """Whether each method keeps the edges' correlations with age, within and across sites."""
     everywhere = [site for site, _ in people.occupied()]
     people = people[~np.isnan(people.age)]
     sites = {
         site: rows
         for site, rows in people.occupied()
-        if len(rows) >= FEWEST_PEOPLE and np.ptp(people.age[rows]) > 0
+        if len(rows) >= FEWEST_FOR_AGE and np.ptp(people.age[rows]) > 0
     }
-    needs = f"{FEWEST_PEOPLE} people whose ages are known and differ"
+    needs = f"{FEWEST_FOR_AGE} people whose ages are known and differ"
     if not sites:
-        return skipped(CHECK, f"They need a site with {needs}.", "Give a column 'age'.")
+        return skipped(AGE_CHECK, f"They need a site with {needs}.", "Give a column 'age'.")
     results = []
     if lacking := [site for site in everywhere if site not in sites]:
         text = f"These sites lack {needs}, and are left out: {quoted(lacking)}."
-        results += note(CHECK, "restricted", text, MORE_PEOPLE)
-    columns = study.sampled_edges(study.mask)
-    edges, pooled = pd.DataFrame(study.edge_labels(columns)), np.concatenate([*sites.values()])
+        results += note(AGE_CHECK, "restricted", text, MORE_PEOPLE)
+    columns = study.tested_edges
+    edges, pooled = study.edge_labels(columns), np.concatenate([*sites.values()])
     for method in study.methods:
         weights = study.harmonized(method).weights(people.row, columns)
         within = {site: _associations(weights[rows], people[rows]) for site, rows in sites.items()}
         if method == UNHARMONIZED:
             before = within
         for site, found in within.items():
-            tables = compare(found, before[site], edges)
+            tables = _agreement(found, before[site], edges)
             results += labelled(tables, method=method, scope="within", site=site)
         if len(sites) > 1:
             found = _associations(weights[pooled], people[pooled])
-            tables = [*compare(found, _combined(before), edges), _distances_age(within, before)]
+            tables = [*_agreement(found, _combined(before), edges), _age_distances(within, before)]
             results += labelled(tables, method=method, scope="across")
     return results
 
 
-def _associations(weights: np.ndarray, people: Sample) -> Associations:
-    return Associations(*partial_spearman(weights, people.age, indicators(people.sex)), len(people))
+def _associations(weights: np.ndarray, people: Sample) -> _Associations:
+    found = partial_spearman(weights, people.age, indicators(people.sex))
+    return _Associations(found.rho, found.p, len(people))
 
 
-def _combined(within: dict[str, Associations]) -> Associations:
+def _combined(within: dict[str, _Associations]) -> _Associations:
     """The sites' correlations, averaged on Fisher's scale: no site effect can reach these."""
     z = np.arctanh(np.clip([found.rho for found in within.values()], -0.999, 0.999))
     people = np.array([found.people for found in within.values()])
@@ -242,10 +246,10 @@ def _combined(within: dict[str, Associations]) -> Associations:
     precision = (people - 4)[:, None] * ~np.isnan(z)
     mean = ratio((precision * np.nan_to_num(z)).sum(axis=0), precision.sum(axis=0))
     p = 2 * special.ndtr(-np.abs(mean) * np.sqrt(precision.sum(axis=0)))
-    return Associations(np.tanh(mean), p, people.sum())
+    return _Associations(np.tanh(mean), p, people.sum())
 
 
-def compare(found: Associations, reference: Associations, edges: pd.DataFrame) -> Rows:
+def _agreement(found: _Associations, reference: _Associations, edges: pd.DataFrame) -> Rows:
     expected, kept = reference.direction, found.direction == reference.direction
     groups = {"tpr_positive": expected > 0, "tpr_negative": expected < 0, "tpr": expected != 0}
     both = ~np.isnan(found.rho + reference.rho)
@@ -276,8 +280,8 @@ def concordance_at_the_top(rho: np.ndarray, reference: np.ndarray) -> pd.DataFra
     return pd.DataFrame({"top": top, "concordance": shared[top - 1] / top, "chance": top / count})
 
 
-def _distances_age(
-    within: dict[str, Associations], before: dict[str, Associations]
+def _age_distances(
+    within: dict[str, _Associations], before: dict[str, _Associations]
 ) -> tuple[str, pd.DataFrame]:
     pairs = list(combinations(within, 2))
     # Each edge stands twice in a symmetric matrix.

@@ -1,8 +1,8 @@
 """A random forest that tells sites apart.
 
-An evaluation grows dozens of forests, for which scikit-learn's takes a minute. This one splits on
-quantile bins, with absent edges in a bin of their own, and sends the test scans down each tree as
-it grows, so that no tree is stored.
+An evaluation grows dozens of forests, and with scikit-learn's a whole group run takes twice as
+long. This one splits on quantile bins, with absent edges in a bin of their own, and sends the test
+scans down each tree as it grows, so that no tree is stored.
 """
 
 import numpy as np
@@ -15,7 +15,7 @@ SMALLEST_LEAF = 3
 BAG_SHARE = 0.632
 
 
-def site_odds(
+def site_votes(
     train: np.ndarray,
     site: np.ndarray,
     weights: np.ndarray,

@@ -12,6 +12,7 @@ from scipy.stats import mannwhitneyu
 from connharm.errors import DataError
 from connharm.evaluation.splits import (
     FEWEST_PAIRS,
+    MOST_MATCHED_SITES,
     NO_MATCHES,
     Match,
     Sample,
@@ -22,35 +23,9 @@ from connharm.evaluation.study import MORE_PEOPLE, Harmonized, Rows, Study, labe
 from connharm.graph import DESCRIPTIONS, NODAL_MEASURES, RELATIVE, counted_once
 from connharm.graph.measures import BLOCK_CELLS, GraphMeasures, graph_measures
 from connharm.results.table import EVERYONE, MATCHED
-from connharm.stats import adjusted_d, anova, complete_parts, false_discovery_rates
+from connharm.stats import adjusted_d, anova, complete_parts, with_q_values
 
 CHECK = "graph measures"
-
-
-def measure_scans(
-    version: Harmonized,
-    rows: np.ndarray,
-    names: Sequence[str],
-    seed: int,
-    label: str | None = None,
-) -> GraphMeasures:
-    """Harmonize and measure the scans at ``rows``, a block at a time."""
-    cohort = version.cohort
-    options = {"hemispheres": list(cohort.nodes["hemisphere"]), "seed": seed, "measures": names}
-    in_mm = any(name.endswith("_mm") for name in names)
-    lengths = [cohort.lengths[rows]] if in_mm and cohort.lengths is not None else []
-    measure = partial(_measure_block, options)
-    parts = list(version.blocks(measure, rows, *lengths, block_values=2 * BLOCK_CELLS, label=label))
-    return GraphMeasures(
-        pd.concat([part.per_scan for part in parts]).set_axis(rows),
-        {name: np.concatenate([p.per_node[name] for p in parts]) for name in parts[0].per_node},
-    )
-
-
-def _measure_block(
-    options: dict[str, Any], raw: np.ndarray, harmonized: np.ndarray, *lengths: np.ndarray
-) -> GraphMeasures:
-    return graph_measures(harmonized, lengths=next(iter(lengths), None), **options)
 
 
 def tabulate_graphs(study: Study, all_scans: bool) -> Rows:
@@ -61,7 +36,7 @@ def tabulate_graphs(study: Study, all_scans: bool) -> Rows:
         "Local efficiency": budget.local_efficiency_scans(nodes),
         "The nodal measures": budget.nodal_scans(nodes),
     }
-    _, place = study.tested_first()
+    _, place = study.tested_scans()
     measured, detailed, tabled = (first_places(place, size) for size in sizes.values())
     results = _notes(study, sizes)
     names = [n for n in DESCRIPTIONS if study.cohort.lengths is not None or not n.endswith("_mm")]
@@ -113,7 +88,7 @@ def _notes(study: Study, sizes: dict[str, int]) -> Rows:
             results += note(CHECK, "sampled", text, remedy)
     if not {"L", "R"} <= set(study.cohort.nodes["hemisphere"].dropna()):
         text = "The node labels do not tell the hemispheres."
-        remedy = "Give a table with the columns label and hemisphere (L or R) with --nodes."
+        remedy = "Give a table with the columns label and hemisphere (L or R) with `nodes`."
         results += skipped("intra- and inter-hemispheric strength", text, remedy)
     if study.cohort.lengths is None:
         text = "There are no length matrices, so an edge's length is its inverse weight."
@@ -122,7 +97,32 @@ def _notes(study: Study, sizes: dict[str, int]) -> Rows:
     return results
 
 
-MOST_MATCHED_SITES = 10
+def measure_scans(
+    harmonized: Harmonized,
+    rows: np.ndarray,
+    names: Sequence[str],
+    seed: int,
+    label: str | None = None,
+) -> GraphMeasures:
+    """Harmonize and measure the scans at ``rows``, a block at a time."""
+    cohort = harmonized.cohort
+    options = {"hemispheres": list(cohort.nodes["hemisphere"]), "seed": seed, "measures": names}
+    in_mm = any(name.endswith("_mm") for name in names)
+    lengths = [cohort.lengths[rows]] if in_mm and cohort.lengths is not None else []
+    measure = partial(_measure_block, options)
+    parts = list(
+        harmonized.blocks(measure, rows, *lengths, block_values=2 * BLOCK_CELLS, label=label)
+    )
+    return GraphMeasures(
+        pd.concat([part.per_scan for part in parts]).set_axis(rows),
+        {name: np.concatenate([p.per_node[name] for p in parts]) for name in parts[0].per_node},
+    )
+
+
+def _measure_block(
+    options: dict[str, Any], raw: np.ndarray, harmonized: np.ndarray, *lengths: np.ndarray
+) -> GraphMeasures:
+    return graph_measures(harmonized, lengths=next(iter(lengths), None), **options)
 
 
 def check_graphs(
@@ -133,7 +133,7 @@ def check_graphs(
     measured = pd.Index(people.scan).isin(scans["scan_id"])
     pairs = matches(people[measured & (people.site < MOST_MATCHED_SITES)])
     results = _matched_pairs(study, pairs)
-    cohorts = {**cohorts, EVERYONE: study.sample[study.tested_first()[0]]}
+    cohorts = {**cohorts, EVERYONE: study.sample[study.tested_scans()[0]]}
     for method in study.methods:
         per_scan = _measures(scans, method)
         unscaled = per_scan[counted_once(per_scan.columns)]
@@ -146,7 +146,36 @@ def check_graphs(
     return results
 
 
-def site_effects(values: np.ndarray, sample: Sample) -> pd.DataFrame:
+def _measures(table: pd.DataFrame, method: str) -> pd.DataFrame:
+    return table[table["method"] == method].set_index("scan_id").select_dtypes(float)
+
+
+def _global_effects(measures: pd.DataFrame, sample: Sample) -> Rows:
+    effects = _site_effects(measures.reindex(sample.scan).to_numpy(), sample)
+    if effects.empty:
+        text = "They need two sites with three people each."
+        return skipped("site effects on graph measures", text, MORE_PEOPLE)
+    effects = effects.assign(measure=measures.columns[effects.index])
+    # The relative measures are a family of their own, so that none counts twice.
+    families = effects.groupby(effects["measure"].isin(RELATIVE.values()))
+    return [("grapheffects", with_q_values(family)) for _, family in families]
+
+
+def _nodal_effects(study: Study, measures: pd.DataFrame, sample: Sample) -> Rows:
+    labels, results = study.cohort.nodes["label"].to_numpy(object), []
+    position = measures.index[:: len(labels)].get_indexer(sample.scan)
+    position, sample = position[position >= 0], sample[position >= 0]
+    for name in NODAL_MEASURES:
+        effects = _site_effects(
+            measures[name].to_numpy().reshape(-1, len(labels))[position], sample
+        )
+        if len(effects):
+            effects = effects.assign(measure=name, node=labels[effects.index])
+            results.append(("nodeeffects", with_q_values(effects)))
+    return results
+
+
+def _site_effects(values: np.ndarray, sample: Sample) -> pd.DataFrame:
     """A row per column of ``values`` that is known at two sites, indexed by its position."""
     parts = [pd.DataFrame()]
     for known, columns in complete_parts(values):
@@ -164,41 +193,6 @@ def _effects(values: np.ndarray, sample: Sample) -> pd.DataFrame:
     if len(sample.occupied()) == 2:
         effects["d"] = adjusted_d(values, sample.site == sample.site.min(), sample.covariates)
     return effects
-
-
-def _measures(table: pd.DataFrame, method: str) -> pd.DataFrame:
-    return table[table["method"] == method].set_index("scan_id").select_dtypes(float)
-
-
-def _with_rates(effects: pd.DataFrame) -> pd.DataFrame:
-    return effects.assign(q=false_discovery_rates(effects["p"].to_numpy()))
-
-
-def _global_effects(measures: pd.DataFrame, sample: Sample) -> Rows:
-    effects = site_effects(measures.reindex(sample.scan).to_numpy(), sample)
-    if effects.empty:
-        text = "They need two sites with three people each."
-        return skipped("site effects on graph measures", text, MORE_PEOPLE)
-    effects = effects.assign(measure=measures.columns[effects.index])
-    # The relative measures are a family of their own, so that none counts twice.
-    families = effects.groupby(effects["measure"].isin(RELATIVE.values()))
-    return [("grapheffects", _with_rates(family)) for _, family in families]
-
-
-def _nodal_effects(study: Study, measures: pd.DataFrame, sample: Sample) -> Rows:
-    labels, results = study.cohort.nodes["label"].to_numpy(object), []
-    position = measures.index[:: len(labels)].get_indexer(sample.scan)
-    position, sample = position[position >= 0], sample[position >= 0]
-    for name in NODAL_MEASURES:
-        effects = site_effects(measures[name].to_numpy().reshape(-1, len(labels))[position], sample)
-        if len(effects):
-            results.append(
-                (
-                    "nodeeffects",
-                    _with_rates(effects).assign(measure=name, node=labels[effects.index]),
-                )
-            )
-    return results
 
 
 def _matched_pairs(study: Study, pairs: list[Match]) -> Rows:
@@ -224,13 +218,13 @@ def _matched_effects(measures: pd.DataFrame, pair: Match) -> pd.DataFrame:
     parts = []
     for rows, columns in complete_parts(a + b):
         if rows.sum() > 1:
-            effects = compare(a[rows][:, columns], b[rows][:, columns])
+            effects = compare_matched(a[rows][:, columns], b[rows][:, columns])
             parts.append(effects.assign(measure=measures.columns[columns]).set_axis(columns))
     site_a, site_b = (side.site_names[0] for side in pair)
     return pd.concat(parts).sort_index().assign(site_a=site_a, site_b=site_b)
 
 
-def compare(a: np.ndarray, b: np.ndarray) -> pd.DataFrame:
+def compare_matched(a: np.ndarray, b: np.ndarray) -> pd.DataFrame:
     """Cohen's d and the Mann-Whitney test of each column, between two samples of equal size."""
     both = np.concatenate([a, b])
     d = adjusted_d(both, np.arange(len(both)) < len(a), np.empty((len(both), 0)))

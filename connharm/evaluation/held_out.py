@@ -11,11 +11,19 @@ import pandas as pd
 
 from connharm.errors import ConnharmError, quoted
 from connharm.evaluation import repeats
-from connharm.evaluation.folds import Fold, always_fitted, halves, make_folds
-from connharm.evaluation.forest import site_odds
+from connharm.evaluation.forest import site_votes
 from connharm.evaluation.graph_tests import measure_scans
-from connharm.evaluation.ranking import auc, ranks
-from connharm.evaluation.splits import Sample, first_places, turns
+from connharm.evaluation.splits import (
+    Fold,
+    Sample,
+    always_fitted,
+    first_places,
+    halves,
+    places_by_turns,
+    site_visits,
+    spread_over_sites,
+    with_shuffled_sites,
+)
 from connharm.evaluation.study import (
     MORE_PEOPLE,
     Harmonized,
@@ -34,34 +42,206 @@ from connharm.runtime.blocks import joined
 from connharm.stats import (
     CHANCE,
     anova,
+    auc,
     basis,
     correlations,
+    count_dropped,
     indicators,
     mean_known,
+    ranks,
     ratio,
     residuals,
     standardised,
 )
 
-# A figure, the site or measure that it is for ("" if there is just one), and its value.
-Score = tuple[str, str, float]
-
+CHECK = "held-out figures"
+GRAPH_MEASURES = (*SHEN_MEASURES_UNSCALED, "density", "mean_clustering_unscaled")
 RIDGE_PER_EDGE = 3
 FEWEST_TO_PREDICT = 10
 
+# A figure, the site or measure that it is for ("" if there is just one), and its value.
+Score = tuple[str, str, float]
 
-class Scans(NamedTuple):
+
+class Halving(NamedTuple):
+    """One division of the people, with each half held out in turn.
+
+    Attributes
+    ----------
+    sample
+        Every scan, with its true or its shuffled site.
+    never_held
+        The number of people whom every fit needs.
+    folds
+        Two, less any in which too few people could be scored.
+    """
+
+    sample: Sample
+    shuffled: bool
+    never_held: int
+    folds: list[Fold]
+
+
+class _Features(NamedTuple):
     """Some scans, and a row of values for each."""
 
     sample: Sample
     values: np.ndarray
 
-    def where(self, marked: np.ndarray) -> "Scans":
-        return self if marked.all() else Scans(self.sample[marked], self.values[marked])
+    def where(self, marked: np.ndarray) -> "_Features":
+        return self if marked.all() else _Features(self.sample[marked], self.values[marked])
 
 
-def site_detection(
-    figure: str, train: Scans, test: Scans, random: np.random.Generator
+def check_held_out(study: Study) -> Rows:
+    halvings = halve_people(study)
+    if not halvings or halvings[0].shuffled:
+        text = "They need two sites with six people each, so that both halves have three."
+        return skipped(CHECK, text, MORE_PEOPLE)
+    tasks = [
+        (method, halving, fold)
+        for method in reversed(study.methods)
+        for halving in halvings
+        for fold in halving.folds
+    ]
+    found = gathered(study.run(_score_fold, tasks, "Scoring held-out people"))
+    results = [("notes", found["notes"])] if "notes" in found else []
+    if "scores" in found:
+        results += _tables(found["scores"], study) + _notes(study, halvings[0], found["scores"])
+    return labelled(results, sample=HELD_OUT if study.refit else SAVED_MODEL)
+
+
+def halve_people(study: Study) -> list[Halving]:
+    """The halvings that have a fold to score, first those with the true sites."""
+    kinds = [False] * study.budget.halvings + [True] * study.budget.shuffles
+    halvings = (_halving(study, number, shuffled) for number, shuffled in enumerate(kinds))
+    return [halving for halving in halvings if halving.folds]
+
+
+def _halving(study: Study, number: int, shuffled: bool) -> Halving:
+    random, budget = study.random("folds", number), study.budget
+    sample = with_shuffled_sites(study.sample, random) if shuffled else study.sample
+    half = halves(sample, random)
+    sides, drawn = np.array([~half, half]), partial(_drawn, _places(sample, random))
+    needed = always_fitted(site_visits(sample.person, sample.site, _learnt_from(study)), sides)
+    most_fitted, folds = budget.fitted_scans(len(study.mask)), []
+    for side, people in enumerate(sides):
+        is_held = (people & ~needed)[sample.person]
+        if sample[is_held & sample.eligible].comparable().any():
+            fold = Fold(
+                2 * number + side,
+                masked=drawn(~is_held & study.mask_scans(), most_fitted),
+                fitted=drawn(~is_held & sample.eligible, most_fitted),
+                train=drawn(~is_held, min(most_fitted, budget.scored_scans)),
+                held=drawn(is_held, budget.scored_scans),
+            )
+            folds.append(fold)
+    return Halving(sample, shuffled, int(needed.sum()), folds)
+
+
+def _learnt_from(study: Study) -> np.ndarray:
+    """Mark the scans that a refit could learn site effects from."""
+    marked = study.sample.eligible & study.refit
+    if marked.any() and study.first_model.absorbs_people:
+        marked[marked] = study.sample[marked].travels
+    return marked
+
+
+def _places(sample: Sample, random: np.random.Generator) -> np.ndarray:
+    """The place of each scan's person in an order that takes turns among sites and travellers."""
+    stratum = 2 * np.where(sample.travels, -1, sample.site) + sample.eligible
+    of_people = pd.Series(stratum).groupby(sample.person).max().to_numpy()
+    return places_by_turns(of_people, random)[sample.person]
+
+
+def _drawn(place: np.ndarray, among: np.ndarray, most: int) -> np.ndarray:
+    """The positions of the marked scans, as far as the first ``most`` places."""
+    rows = np.flatnonzero(among)
+    return rows[first_places(place[rows], most)] if len(rows) else rows
+
+
+def _score_fold(study: Study, task: tuple[str, Halving, Fold]) -> Rows:
+    method, halving, fold = task
+    try:
+        harmonized = _refitted(study, method, halving.sample, fold)
+        found = list(_scores(study, harmonized, halving, fold))
+    except ConnharmError as error:
+        kind = "shuffled sites" if halving.shuffled else "the true sites"
+        text = f"A fold of {method} with {kind} is left out. {' '.join(str(error).split())}"
+        return skipped(CHECK, text, MORE_PEOPLE)
+    rows = pd.DataFrame(found, columns=["figure", "part", "value"]).dropna()
+    labels = {"method": method, "fold": fold.number, "shuffled": halving.shuffled}
+    return [("scores", rows.assign(**labels, people=len(set(halving.sample.person[fold.held]))))]
+
+
+def _refitted(study: Study, method: str, sample: Sample, fold: Fold) -> Harmonized:
+    """The cohort under a mask and a model that have not seen the fold's held-out people."""
+    if not study.refit:
+        return study.harmonized(method)
+    scans = study.cohort.scans.assign(**{study.first_model.site: sample.site_names})
+    cohort = replace(study.cohort, scans=scans)
+    mask = study.threshold.mask_of(study.cohort, fold.masked)
+    if method == UNHARMONIZED:
+        return Harmonized(cohort, mask)
+    model = fit_masked(study.models[method], cohort.select(fold.fitted), mask)
+    return Harmonized(cohort, mask, model)
+
+
+def _scores(study: Study, harmonized: Harmonized, halving: Halving, fold: Fold) -> Iterator[Score]:
+    columns = study.sampled_edges(harmonized.mask)
+    train = _Features(halving.sample[fold.train], harmonized.weights(fold.train, columns))
+    before, after = joined(harmonized.blocks(partial(_both, columns), fold.held), axis=0)
+    held = _Features(halving.sample[fold.held], after)
+    if not halving.shuffled:
+        yield from _preservation(train, held, before)
+    train, held = train.where(train.sample.eligible), held.where(held.sample.eligible)
+    held = held.where(held.sample.comparable())
+    # Every method meets the same random numbers, so that chance cannot rank them.
+    random = study.random("scores", fold.number)
+    yield from _graph_effects(study, harmonized, held.sample, random)
+    yield "edge_eta2", "", _edge_eta2(held)
+    if halving.shuffled and (harmonized.model is None or not study.refit):
+        # No fit has seen these labels, so a forest could only estimate what is known.
+        sites = [site for site, _ in held.sample.occupied()]
+        yield from product(("site_auc", "held_auc"), sites, [CHANCE])
+        return
+    yield from _detection(train, held, random)
+    if harmonized.model is None and not halving.shuffled and train.sample.covariates.size:
+        known, asked = (_Features(s.sample, s.sample.covariates) for s in (train, held))
+        yield from _site_auc("covariate_auc", known, asked, random)
+
+
+def _both(columns: np.ndarray, raw: np.ndarray, harmonized: np.ndarray) -> tuple[np.ndarray, ...]:
+    return raw.take(columns, axis=1), harmonized.take(columns, axis=1)
+
+
+def _graph_effects(
+    study: Study, harmonized: Harmonized, held: Sample, random: np.random.Generator
+) -> Iterator[Score]:
+    most = study.budget.fold_graph_scans(len(study.cohort.nodes))
+    held = spread_over_sites(held[held.first_visits], most, random)
+    measures = measure_scans(harmonized, held.row, GRAPH_MEASURES, study.seed).per_scan.dropna(
+        axis=1
+    )
+    effects = anova(measures.to_numpy(), held.site, held.covariates).cohens_f
+    for measure, effect in zip(measures, effects, strict=True):
+        yield "graph_f", measure, effect
+
+
+def _edge_eta2(held: _Features) -> float:
+    sample, weights = held.where(held.sample.first_visits)
+    return mean_known(anova(ranks(weights), sample.site, sample.covariates).share)
+
+
+def _detection(train: _Features, held: _Features, random: np.random.Generator) -> Iterator[Score]:
+    """How well site is told in the held-out scans: from the training scans, and from each other."""
+    yield from _site_auc("site_auc", train, held, random)
+    half = halves(held.sample, random)[held.sample.person]
+    for side in (half, ~half):
+        yield from _site_auc("held_auc", held.where(side), held.where(~side), random)
+
+
+def _site_auc(
+    figure: str, train: _Features, test: _Features, random: np.random.Generator
 ) -> Iterator[Score]:
     """Each site's AUC against all others, for the sites that both sets of scans have."""
     sites = np.intersect1d(train.sample.site, test.sample.site)
@@ -69,41 +249,24 @@ def site_detection(
         return
     train, test = (scans.where(np.isin(scans.sample.site, sites)) for scans in (train, test))
     known = np.searchsorted(sites, train.sample.site)
-    odds = site_odds(train.values, known, train.sample.person_share, test.values, random)
-    for site, votes in zip(sites, odds.T, strict=True):
-        area = auc(votes, test.sample.site == site, test.sample.person_share)
+    votes = site_votes(train.values, known, train.sample.person_share, test.values, random)
+    for site, own in zip(sites, votes.T, strict=True):
+        area = auc(own, test.sample.site == site, test.sample.person_share)
         yield figure, test.sample.sites[site], area
 
 
-def detection(train: Scans, held: Scans, random: np.random.Generator) -> Iterator[Score]:
-    """How well site is told in the held-out scans: from the training scans, and from each other."""
-    yield from site_detection("site_auc", train, held, random)
-    half = halves(held.sample, random)
-    for side in (half, ~half):
-        yield from site_detection("held_auc", held.where(side), held.where(~side), random)
-
-
-def edge_effect(held: Scans) -> float:
-    sample, weights = held.where(held.sample.first_visits)
-    return mean_known(anova(ranks(weights), sample.site, sample.covariates).share)
-
-
-def preservation(train: Scans, held: Scans, before: np.ndarray) -> Iterator[Score]:
+def _preservation(train: _Features, held: _Features, before: np.ndarray) -> Iterator[Score]:
     """How much of the people is left in the held-out weights, which were ``before``."""
     sample, after = held
-    share, present = sample.person_share, after > 0
-    yield "weight_kept", "", _share(share @ (before * present), share @ before)
-    yield "edges_kept", "", _share(share @ present, share @ (before > 0))
+    counts, share = count_dropped(before, after > 0), sample.person_share
+    yield "weight_kept", "", float(1 - ratio(share @ counts.dropped_weight, share @ counts.weight))
+    yield "edges_kept", "", float(1 - ratio(share @ counts.dropped_edges, share @ counts.edges))
     yield "order_kept", "", _order_kept(before, after, sample)
     yield "retest_id", "", _over_people(repeats.retest(after, sample), "identified")
     if sample.travels.any():
         pairs = repeats.travellers(after[sample.travels], sample[sample.travels])
         yield "traveller_difference", "", _over_people(pairs, "difference")
     yield from _predictions(train, held)
-
-
-def _share(part: np.ndarray, whole: np.ndarray) -> float:
-    return float(ratio(part.sum(), whole.sum()))
 
 
 def _over_people(rows: pd.DataFrame, column: str) -> float:
@@ -120,7 +283,7 @@ def _order_kept(before: np.ndarray, after: np.ndarray, sample: Sample) -> float:
     return mean_known(means)
 
 
-def _predictions(train: Scans, held: Scans) -> Iterator[Score]:
+def _predictions(train: _Features, held: _Features) -> Iterator[Score]:
     """Predict sex and age, and score within sites, so that no site effect can help."""
     train = train.where(train.sample.first_visits)
     roots = np.sqrt(train.values)
@@ -153,91 +316,6 @@ def _targets(train: Sample, held: Sample) -> dict[str, list[np.ndarray]]:
 
 def _within(values: np.ndarray, site: np.ndarray) -> np.ndarray:
     return residuals(values[:, None], basis(indicators(site)))
-
-
-CHECK = "held-out figures"
-GRAPH_MEASURES = (*SHEN_MEASURES_UNSCALED, "density", "mean_clustering_unscaled")
-
-
-def check_held_out(study: Study) -> Rows:
-    folds = make_folds(study)
-    if all(fold.shuffled for fold in folds):
-        text = "They need two sites with six people each, so that both halves have three."
-        return skipped(CHECK, text, MORE_PEOPLE)
-    tasks = [(method, fold) for method in reversed(study.methods) for fold in folds]
-    found = gathered(study.run(_score_fold, tasks, "Scoring held-out people"))
-    results = [("notes", found["notes"])] if "notes" in found else []
-    if "scores" in found:
-        results += _tables(found["scores"], study) + _notes(study, folds, found["scores"])
-    return labelled(results, sample=HELD_OUT if study.refit else SAVED_MODEL)
-
-
-def _score_fold(study: Study, task: tuple[str, Fold]) -> Rows:
-    method, fold = task
-    try:
-        version = _fitted_version(study, method, fold)
-        found = list(_scores(study, version, fold))
-    except ConnharmError as error:
-        kind = "shuffled sites" if fold.shuffled else "the true sites"
-        text = f"A fold of {method} with {kind} is left out. {' '.join(str(error).split())}"
-        return skipped(CHECK, text, MORE_PEOPLE)
-    rows = pd.DataFrame(found, columns=["figure", "part", "value"]).dropna()
-    people = len(set(fold.held.person))
-    labels = {"method": method, "fold": fold.number, "shuffled": fold.shuffled, "people": people}
-    return [("scores", rows.assign(**labels))]
-
-
-def _fitted_version(study: Study, method: str, fold: Fold) -> Harmonized:
-    """The cohort under a mask and a model that have not seen the fold's held-out people."""
-    if not study.refit:
-        return study.harmonized(method)
-    scans = study.cohort.scans.assign(**{study.first_model.site: fold.sample.site_names})
-    cohort = replace(study.cohort, scans=scans)
-    mask = study.threshold.mask_of(study.cohort, fold.masked.row)
-    if method == UNHARMONIZED:
-        return Harmonized(cohort, mask)
-    model = fit_masked(study.models[method], cohort.select(fold.fitted.row), mask)
-    return Harmonized(cohort, mask, model)
-
-
-def _scores(study: Study, version: Harmonized, fold: Fold) -> Iterator[Score]:
-    columns = study.sampled_edges(version.mask)
-    train = Scans(fold.train, version.weights(fold.train.row, columns))
-    before, after = joined(version.blocks(partial(_both, columns), fold.held.row), axis=0)
-    held = Scans(fold.held, after)
-    if not fold.shuffled:
-        yield from preservation(train, held, before)
-    train, held = train.where(train.sample.eligible), held.where(held.sample.eligible)
-    held = held.where(held.sample.comparable())
-    # Every method meets the same random numbers, so that chance cannot rank them.
-    random = study.random("scores", fold.number)
-    yield from _graph_effects(study, version, held.sample, random)
-    yield "edge_eta2", "", edge_effect(held)
-    if fold.shuffled and (version.model is None or not study.refit):
-        # No fit has seen these labels, so a forest could only estimate what is known.
-        sites = [site for site, _ in held.sample.occupied()]
-        yield from product(("site_auc", "held_auc"), sites, [CHANCE])
-        return
-    yield from detection(train, held, random)
-    if version.model is None and not fold.shuffled and train.sample.covariates.size:
-        known, asked = (Scans(s.sample, s.sample.covariates) for s in (train, held))
-        yield from site_detection("covariate_auc", known, asked, random)
-
-
-def _both(columns: np.ndarray, raw: np.ndarray, harmonized: np.ndarray) -> tuple[np.ndarray, ...]:
-    return raw.take(columns, axis=1), harmonized.take(columns, axis=1)
-
-
-def _graph_effects(
-    study: Study, version: Harmonized, held: Sample, random: np.random.Generator
-) -> Iterator[Score]:
-    held = held[held.first_visits]
-    most = study.budget.fold_graph_scans(len(study.cohort.nodes))
-    held = held[first_places(turns(held.site, random), most)]
-    measures = measure_scans(version, held.row, GRAPH_MEASURES, study.seed).per_scan.dropna(axis=1)
-    effects = anova(measures.to_numpy(), held.site, held.covariates).cohens_f
-    for measure, effect in zip(measures, effects, strict=True):
-        yield "graph_f", measure, effect
 
 
 def _tables(found: pd.DataFrame, study: Study) -> Rows:
@@ -279,29 +357,30 @@ def _wide(by_part: pd.DataFrame, figures: list[str], name: str, order: list[str]
     return rows.reset_index().rename_axis(columns=None).astype({"method": str, name: str})
 
 
-def _notes(study: Study, folds: list[Fold], found: pd.DataFrame) -> Rows:
-    results, fold, remedy = [], folds[0], study.budget.remedy
+def _notes(study: Study, halving: Halving, found: pd.DataFrame) -> Rows:
+    results, fold, remedy = [], halving.folds[0], study.budget.remedy
     if not study.refit:
         text = (
             "A saved model cannot be refitted. The figures are for the scans that it was applied "
             "to, which are held out only if it was fitted on others, and floors lack its noise."
         )
-        results += note(CHECK, "restricted", text, "Run the group level without --model.")
+        results += note(CHECK, "restricted", text, "Fit to these scans, without a saved `model`.")
     scored = set(found["part"][found["figure"] == "site_auc"])
     if unscored := [site for site in study.sample.sites if site not in scored]:
         text = f"Too few people to halve, so not scored: {quoted(unscored)}."
         results += note(CHECK, "restricted", text, MORE_PEOPLE)
-    if people := len(set(study.sample.person[always_fitted(study, study.sample)])):
+    if people := halving.never_held:
         text = f"{people} people are never held out, since their sites cannot be fitted otherwise."
         results += note(CHECK, "restricted", text, MORE_PEOPLE)
-    if fold.sampled:
+    if len(fold.train) + len(fold.held) < len(study.sample):
         text = (
             f"Each fold is fitted on {len(fold.fitted)} scans, trains its predictors on "
             f"{len(fold.train)} and scores {len(fold.held)}, drawn evenly from the sites."
         )
         results += note(CHECK, "sampled", text, remedy)
     most = study.budget.fold_graph_scans(len(study.cohort.nodes))
-    if (fold.held.first_visits & fold.held.eligible).sum() > most:
+    held = study.sample[fold.held]
+    if (held.first_visits & held.eligible).sum() > most:
         text = f"Each fold takes the graph measures of {most} of its people."
         results += note(CHECK, "sampled", text, remedy)
     for figure, column in (("sex_auc", "sex"), ("age_r", "age")):

@@ -5,7 +5,7 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
-from connharm.evaluation.splits import Sample, first_places, turns
+from connharm.evaluation.splits import Sample, first_places, places_by_turns
 from connharm.evaluation.study import MORE_PEOPLE, Rows, Study, labelled, note, skipped
 from connharm.stats import mean_known, ratio, squares, standardised
 
@@ -14,12 +14,11 @@ FEWEST_FOR_ICC = 3
 
 def check_repeats(study: Study, method: str) -> Rows:
     sample, results = study.sample, []
-    columns = study.sampled_edges(study.mask)
-    sessions = (
-        pd.Series(sample.session).groupby(sample.person_at_site).transform("nunique").to_numpy()
-    )
+    columns = study.tested_edges
+    sessions = pd.Series(sample.session).groupby(sample.person_at_site).transform("nunique")
+    retested = sessions.to_numpy() > 1
     checks = [
-        ("retest", retest, sessions > 1, "Nobody was scanned in two sessions at one site."),
+        ("retest", retest, retested, "Nobody was scanned in two sessions at one site."),
         ("travellers", travellers, sample.travels, "Nobody was scanned at two sites."),
     ]
     for name, check, repeated, reason in checks:
@@ -39,7 +38,7 @@ def check_repeats(study: Study, method: str) -> Rows:
 def _drawn(study: Study, repeated: np.ndarray) -> Sample:
     sample = study.sample[repeated]
     _, firsts, person = np.unique(sample.person, return_index=True, return_inverse=True)
-    place = turns(sample.site[firsts], study.random("repeats"))[person]
+    place = places_by_turns(sample.site[firsts], study.random("repeats"))[person]
     return sample[first_places(place, study.budget.people)]
 
 

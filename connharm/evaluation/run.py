@@ -2,24 +2,43 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import TYPE_CHECKING
 
+import numpy as np
 import pandas as pd
 
+from connharm.checks.sites import FEWEST_PEOPLE
 from connharm.cohort import Cohort
-from connharm.errors import UsageError, choices
+from connharm.errors import UsageError, choices, quoted
 from connharm.evaluation.descriptive import describe_cohort, describe_scans
-from connharm.evaluation.study import BUDGETS, Rows, Study, coded_sample, gathered, skipped
+from connharm.evaluation.distributions import check_consistency_bands, check_distributions
+from connharm.evaluation.repeats import check_repeats
+from connharm.evaluation.splits import NO_MATCHES, Sample, first_places, matches
+from connharm.evaluation.study import (
+    BUDGETS,
+    MORE_PEOPLE,
+    Rows,
+    Study,
+    gathered,
+    labelled,
+    note,
+    sample_for,
+    skipped,
+)
 from connharm.results.findings import find
 from connharm.results.schema import described
 from connharm.results.summary import summarise
-from connharm.results.table import Table
+from connharm.results.table import EVERYONE, MATCHED, Table
 
 if TYPE_CHECKING:
     from connharm.methods import ConsistencyThreshold, Harmonizer
 
 LEVELS = ("none", *BUDGETS)
+
+# A check that lacks only the study, and the columns to fill in on its rows.
+Task = tuple[Callable[[Study], Rows], dict[str, str]]
 
 
 def evaluate(
@@ -59,14 +78,14 @@ def evaluate(
         Tables by name, as ``connharm.results.schema`` lists them. A check that the data
         cannot support has no table, and a row in ``notes``.
     """
-    # Imported late, since the report reads this package without scikit-learn.
+    # Imported late, so that importing this package loads neither numba nor scikit-learn.
     from connharm.methods import ConsistencyThreshold
 
     if level not in LEVELS:
         raise UsageError(f"There is no evaluation level {level!r}. {choices(level, LEVELS)}")
     if not models:
         raise UsageError("There is nothing to evaluate. Give at least one fitted model.")
-    sample, results = coded_sample(cohort, next(iter(models.values())))
+    sample, results = sample_for(cohort, next(iter(models.values())))
     budget = BUDGETS.get(level, BUDGETS["standard"])
     threshold = ConsistencyThreshold.of(consistency)
     study = Study(cohort, dict(models), sample, budget, threshold, seed, refit)
@@ -79,7 +98,7 @@ def evaluate(
 
 
 def _checks(study: Study, level: str, all_scans: bool) -> Rows:
-    # Imported late: the report and level none need neither compiled code nor scikit-learn.
+    # Imported late: level none needs neither compiled code nor scikit-learn.
     graphs: Rows = []
     if level != "none" or all_scans:
         from connharm.evaluation.graph_tests import tabulate_graphs
@@ -87,8 +106,68 @@ def _checks(study: Study, level: str, all_scans: bool) -> Rows:
         graphs = tabulate_graphs(study, all_scans)
     if level == "none":
         text = "Nothing was tested: the tables only describe the cohort and what was zeroed."
-        return graphs + skipped("evaluation", text, "Use --evaluation standard.")
+        return graphs + skipped("evaluation", text, "Use `level='standard'`.")
     from connharm.evaluation.held_out import check_held_out
-    from connharm.evaluation.in_sample import check_in_sample
 
-    return check_held_out(study) + graphs + check_in_sample(study, graphs, level == "full")
+    return check_held_out(study) + graphs + _check_in_sample(study, graphs, level == "full")
+
+
+def _check_in_sample(study: Study, graphs: Rows, full: bool) -> Rows:
+    """The papers' checks, on the scans and the models that the user gets."""
+    from connharm.evaluation.edge_tests import check_age, check_edges, project_scans, site_means
+    from connharm.evaluation.graph_tests import check_graphs
+
+    people, results = _tested_people(study)
+    cohorts = {EVERYONE: people}
+    tasks: list[Task] = [(partial(check_distributions, people=people), {})]
+    if full:
+        tasks.append((partial(check_consistency_bands, people=people), {}))
+        if pairs := matches(people):
+            a, b = max(pairs, key=lambda pair: len(pair[0]))
+            cohorts[MATCHED] = study.sample[np.sort(np.concatenate([a.row, b.row]))]
+        else:
+            results += skipped("matched cohort", *NO_MATCHES)
+    else:
+        text = "The fit across consistency levels and the matched cohort are not standard."
+        results += skipped("full evaluation", text, "Use `level='full'`.")
+    for cohort, sample in cohorts.items():
+        tasks.append((partial(check_age, people=sample), {"cohort": cohort}))
+        tasks += [
+            (partial(check, method=method, people=sample), {"method": method, "cohort": cohort})
+            for method in study.methods
+            for check in (check_edges, site_means)
+        ]
+    tasks += [
+        (partial(check, method=method), {"method": method})
+        for method in study.methods
+        for check in (project_scans, check_repeats)
+    ]
+    results += study.run(_run_task, tasks, "Testing edges")
+    measures = gathered(graphs)
+    return results + check_graphs(study, measures["graphscans"], measures["graphnodes"], cohorts)
+
+
+def _run_task(study: Study, task: Task) -> Rows:
+    check, labels = task
+    return labelled(check(study), **labels)
+
+
+def _tested_people(study: Study) -> tuple[Sample, Rows]:
+    """One scan of each eligible person, as far as the budget goes, and notes on the rest."""
+    sample, budget, results = study.sample, study.budget, []
+    tested, place = study.tested_scans()
+    everyone, people = sample[tested], sample[tested & first_places(place, budget.people)]
+    if len(everyone) < sample.eligible.sum():
+        text = "Tests use one scan of each person, since repeated scans are not independent."
+        results += note("tests", "restricted", text)
+    small = [site for site, rows in people.occupied() if len(rows) < FEWEST_PEOPLE]
+    if small and people.comparable().any():
+        text = f"Sites with fewer than {FEWEST_PEOPLE} people are left out: {quoted(small)}."
+        results += note("tests", "restricted", text, MORE_PEOPLE)
+    if len(people) < len(everyone):
+        text = f"They use {len(people)} of the {len(everyone)} people, drawn evenly from the sites."
+        results += note("edgewise checks", "sampled", text, budget.remedy)
+    if (kept := study.mask.sum()) > budget.edges:
+        text = f"They use {budget.edges} of the {kept} kept edges, drawn at random, held out too."
+        results += note("edgewise checks", "sampled", text, budget.remedy)
+    return people, results

@@ -1,26 +1,38 @@
-"""Choosing, matching and halving people, so that each counts once."""
+"""Sampling, halving, shuffling and matching people, so that each counts once."""
 
 from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import dataclass, fields, replace
 from itertools import combinations
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.optimize import linear_sum_assignment
 
-from connharm.checks.sites import FEWEST_PEOPLE
+from connharm.checks.sites import FEWEST_PEOPLE, travellers
 from connharm.cohort import SCAN, SESSION
 from connharm.design import Design, people_of
 from connharm.design.columns import levels_of
 from connharm.design.demographics import ages_of, sexes_of
 
+LARGEST_AGE_GAP = 1 + 1e-9
+FEWEST_PAIRS = 8
+MOST_MATCHED_SITES = 10
+NO_MATCHES = (
+    f"No two sites have {FEWEST_PAIRS} pairs of people of one sex, within a year of age.",
+    "Give the columns age, in years, and sex.",
+)
+
+Match = tuple["Sample", "Sample"]
+
 
 @dataclass(frozen=True, kw_only=True)
 class Sample(Design):
-    """A design, whose sites are ordered from the largest, with what else the checks need.
+    """Some of a cohort's scans: their design, and what else the checks need to know of them.
+
+    The sites are ordered from the largest.
 
     Attributes
     ----------
@@ -88,7 +100,7 @@ class Sample(Design):
     @property
     def travels(self) -> np.ndarray:
         """Mark the scans of people who were scanned at several sites."""
-        return np.bincount(self.person, self.person_share).round()[self.person] > 1
+        return travellers(self)
 
     @property
     def first_visits(self) -> np.ndarray:
@@ -119,8 +131,26 @@ class Sample(Design):
         return chosen
 
 
-def turns(strata: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """Each item's place when the strata take turns to draw one at random.
+class Fold(NamedTuple):
+    """The scans that each step of a validation sees, by their positions in the cohort.
+
+    Attributes
+    ----------
+    masked, fitted, train
+        Those that the mask, the harmonizer and a predictor learn from.
+    held
+        Those that are scored, of other people.
+    """
+
+    number: int
+    masked: np.ndarray
+    fitted: np.ndarray
+    train: np.ndarray
+    held: np.ndarray
+
+
+def places_by_turns(strata: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Each item's place when the strata take places_by_turns to draw one at random.
 
     The first n places are a sample as evenly spread over the strata as their sizes allow.
     """
@@ -134,14 +164,49 @@ def first_places(place: np.ndarray, most: int) -> np.ndarray:
     return place <= np.sort(place)[min(most, len(place)) - 1]
 
 
-Match = tuple[Sample, Sample]
+def spread_over_sites(sample: Sample, most: int, random: np.random.Generator) -> Sample:
+    """At most so many of the scans, drawn evenly from the sites."""
+    return sample[first_places(places_by_turns(sample.site, random), most)]
 
-LARGEST_AGE_GAP = 1 + 1e-9
-FEWEST_PAIRS = 8
-NO_MATCHES = (
-    f"No two sites have {FEWEST_PAIRS} pairs of people of one sex, within a year of age.",
-    "Give the columns age, in years, and sex.",
-)
+
+def halves(sample: Sample, random: np.random.Generator) -> np.ndarray:
+    """Mark half the people, by their codes, evenly among those alike in sites and eligibility."""
+    everyone, people = np.ones(len(sample), dtype=bool), np.unique(sample.person)
+    visits = site_visits(sample.person, 2 * sample.site + sample.eligible, everyone)
+    half = np.zeros(len(visits), dtype=bool)
+    half[people[np.lexsort([random.random(len(people)), *visits[people].T])[1::2]]] = True
+    return half
+
+
+def site_visits(person: np.ndarray, site: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """Mark the sites at which each person has one of the marked scans, (people, sites)."""
+    visits = np.zeros((person.max() + 1, site.max() + 1), dtype=bool)
+    visits[person[among], site[among]] = True
+    return visits
+
+
+def always_fitted(visits: np.ndarray, fitted: np.ndarray) -> np.ndarray:
+    """Mark the people of the sites that some fold would leave too small to fit.
+
+    ``fitted`` marks each fold's people, (folds, people). They are counted, since travellers can
+    make the halves of a site unequal.
+    """
+    return visits @ ((fitted.astype(int) @ visits).min(axis=0) < FEWEST_PEOPLE)
+
+
+def with_shuffled_sites(sample: Sample, random: np.random.Generator) -> Sample:
+    """Deal the sites out anew, so that every site keeps its numbers of people.
+
+    People of one site swap with others who are as eligible, and take their scans along. A
+    traveller's sites swap among their own visits.
+    """
+    firsts = np.unique(sample.person_at_site, return_index=True)[1]
+    eligible = np.bincount(sample.person_at_site, sample.eligible) > 0
+    group = 2 * np.where(sample.travels[firsts], sample.person[firsts], -1) + eligible
+    sites = np.empty(len(firsts), dtype=sample.site.dtype)
+    dealt = np.lexsort([random.random(len(firsts)), group])
+    sites[np.argsort(group, kind="stable")] = sample.site[firsts][dealt]
+    return replace(sample, site=sites[sample.person_at_site])
 
 
 def matches(people: Sample) -> list[Match]:

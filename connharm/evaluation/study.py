@@ -15,154 +15,21 @@ import pandas as pd
 from connharm.cohort import Cohort, edge_nodes
 from connharm.design import Design, rows_where
 from connharm.errors import ConnharmError
-from connharm.evaluation.splits import Sample, turns
+from connharm.evaluation.splits import Sample, places_by_turns
 from connharm.results.schema import SCHEMAS
 from connharm.results.table import UNHARMONIZED
 from connharm.runtime.blocks import map_scan_blocks, select
 from connharm.runtime.diskarray import DiskArray
 from connharm.runtime.parallel import map_tasks, resources, tracked
 
-
-@dataclass(frozen=True)
-class Budget:
-    """The most that a level uses.
-
-    Attributes
-    ----------
-    people, edges
-        The size of the array that edgewise checks work on.
-    scored_scans
-        Scans of each half that a fold scores.
-    splits, shuffles
-        Halvings of the people, each of which gives two folds: with true and with shuffled sites.
-    effort
-        Multiplies the limits that depend on the number of nodes.
-    remedy
-        How to look at more, if there is a way.
-    """
-
-    people: int
-    edges: int
-    scored_scans: int
-    splits: int
-    shuffles: int
-    effort: int
-    remedy: str | None = None
-
-    def fitted_scans(self, edges: int) -> int:
-        """Scans that a fold is fitted on."""
-        return self.effort * min(2_500, max(500, 150_000_000 // edges))
-
-    def fold_graph_scans(self, nodes: int) -> int:
-        """Scans whose graph measures a fold computes."""
-        return self.effort * min(500, max(100, 42_000_000 // nodes**2))
-
-    def graph_scans(self, nodes: int) -> int:
-        """Scans with global graph measures."""
-        return self.effort * max(200, 150_000_000 // nodes**2)
-
-    def local_efficiency_scans(self, nodes: int) -> int:
-        """Scans with local efficiency, which costs several times as much as all the rest."""
-        return min(self.graph_scans(nodes), self.effort * max(60, 19_000_000_000 // nodes**3))
-
-    def nodal_scans(self, nodes: int) -> int:
-        """Scans whose nodal measures are tabled."""
-        return min(self.local_efficiency_scans(nodes), self.effort * 200_000 // nodes)
-
-    def mean_matrices(self, edges: int) -> int:
-        """Sites whose mean matrix is tabled."""
-        return max(2, self.effort * 100_000 // edges)
-
-
-BUDGETS = {
-    "standard": Budget(
-        2_000, 2_500, 1_000, splits=1, shuffles=1, effort=1, remedy="--evaluation full uses more."
-    ),
-    "full": Budget(4_000, 5_000, 2_000, splits=3, shuffles=2, effort=4),
-}
-
-
-Rows = list[tuple[str, pd.DataFrame]]
-
-MORE_PEOPLE = "Add people to the smallest sites."
-
-
-def note(check: str, kind: str, text: str, remedy: str | None = None) -> Rows:
-    row = {"check": check, "kind": kind, "text": text, "remedy": remedy}
-    return [("notes", pd.DataFrame([row], dtype=str))]
-
-
-def skipped(check: str, text: str, remedy: str | None = None) -> Rows:
-    return note(check, "skipped", text, remedy)
-
-
-def labelled(results: Rows, **labels: str) -> Rows:
-    """Fill in columns, such as the method, in those of the tables that have them."""
-    return [
-        (name, rows.assign(**{k: v for k, v in labels.items() if k in SCHEMAS[name].columns}))
-        for name, rows in results
-    ]
-
-
-def gathered(results: Iterable[tuple[str, pd.DataFrame]]) -> dict[str, pd.DataFrame]:
-    """Join the parts of each table, and leave out tables without rows."""
-    parts = defaultdict(list)
-    for name, rows in results:
-        if len(rows):
-            parts[name].append(rows)
-    return {name: pd.concat(frames, ignore_index=True) for name, frames in parts.items()}
-
-
 if TYPE_CHECKING:
     from connharm.methods import ConsistencyThreshold, Harmonizer
 
+MORE_PEOPLE = "Add people to the smallest sites."
+
 Result = TypeVar("Result")
-
-
-@dataclass(frozen=True)
-class Harmonized:
-    """A cohort as a fitted model leaves it or, without one, as the mask alone does."""
-
-    cohort: Cohort
-    mask: np.ndarray
-    model: Harmonizer | None = None
-
-    def blocks(
-        self, function: Callable[..., Result], rows: np.ndarray, *per_scan: Any, **options: Any
-    ) -> Iterator[Result]:
-        """Yield ``function(raw, harmonized, *parts)`` for blocks of the scans at ``rows``.
-
-        Both arrays hold every edge, and ``raw`` is not masked. The other arguments are those of
-        ``map_scan_blocks``.
-        """
-        scans, edges = self.cohort.scans.iloc[rows], self.cohort.edges
-        design = rows if self.model is None else self.model.design_of(scans)
-        is_whole = np.array_equal(rows, np.arange(len(edges)))
-        work = partial(_on_harmonized, function, self.mask, self.model)
-        return map_scan_blocks(
-            work, edges if is_whole else edges[rows], design, *per_scan, **options
-        )
-
-    def weights(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """The harmonized weights at these positions, (rows, columns)."""
-        return np.concatenate(list(self.blocks(partial(_columns, columns), rows)))
-
-
-def _on_harmonized(
-    function: Callable[..., Result],
-    mask: np.ndarray,
-    model: Harmonizer | None,
-    raw: np.ndarray,
-    design: Design,
-    *parts: Any,
-) -> Result:
-    return function(
-        raw, raw * mask if model is None else model.harmonize_block(raw, design), *parts
-    )
-
-
-def _columns(columns: np.ndarray, raw: np.ndarray, harmonized: np.ndarray) -> np.ndarray:
-    return harmonized.take(columns, axis=1)
+# What a check returns: parts of tables, each with its table's name.
+Rows = list[tuple[str, pd.DataFrame]]
 
 
 @dataclass(frozen=True)
@@ -222,22 +89,27 @@ class Study:
         order = self.random("edges").permutation(len(mask))
         return np.sort(order[mask[order]][: self.budget.edges])
 
-    def tested_first(self) -> tuple[np.ndarray, np.ndarray]:
+    def tested_scans(self) -> tuple[np.ndarray, np.ndarray]:
         """Mark one scan of each eligible person, and give all scans places, those scans first.
 
-        Sites take turns, so the first places are a sample spread evenly over them.
+        Sites take places_by_turns, so the first places are a sample spread evenly over them.
         """
         tested = self.sample.one_scan_each(self.sample.eligible)
-        place = turns(2 * self.sample.site + tested, self.random("people"))
+        place = places_by_turns(2 * self.sample.site + tested, self.random("people"))
         return tested, place + len(place) * ~tested
 
-    def edge_labels(self, columns: np.ndarray) -> dict[str, np.ndarray]:
+    @property
+    def tested_edges(self) -> np.ndarray:
+        """The positions of the kept edges that the in-sample checks use."""
+        return self.sampled_edges(self.mask)
+
+    def edge_labels(self, columns: np.ndarray) -> pd.DataFrame:
         labels = self.cohort.nodes["label"].to_numpy(object)
         first, second = edge_nodes(len(labels))
-        return {"node_a": labels[first[columns]], "node_b": labels[second[columns]]}
+        return pd.DataFrame({"node_a": labels[first[columns]], "node_b": labels[second[columns]]})
 
 
-def coded_sample(cohort: Cohort, model: Harmonizer) -> tuple[Sample, Rows]:
+def sample_for(cohort: Cohort, model: Harmonizer) -> tuple[Sample, Rows]:
     """Code the scans as the model does, as far as they allow: a saved model needs less."""
     scans, notes = cohort.scans, []
     try:
@@ -263,6 +135,138 @@ def coded_sample(cohort: Cohort, model: Harmonizer) -> tuple[Sample, Rows]:
     return Sample.of(scans, model.site, eligible, covariates, model.coding_.columns), notes
 
 
+@dataclass(frozen=True)
+class Budget:
+    """The most that an evaluation uses.
+
+    Attributes
+    ----------
+    people, edges
+        The size of the array that edgewise checks work on.
+    scored_scans
+        Scans of each half that a fold scores.
+    halvings, shuffles
+        How often the people are halved into two folds: with true and with shuffled sites.
+    effort
+        Multiplies the limits that depend on the number of nodes.
+    remedy
+        How to look at more, if there is a way.
+    """
+
+    people: int
+    edges: int
+    scored_scans: int
+    halvings: int
+    shuffles: int
+    effort: int
+    remedy: str | None = None
+
+    def fitted_scans(self, edges: int) -> int:
+        """Scans that a fold is fitted on."""
+        return self.effort * min(2_500, max(500, 150_000_000 // edges))
+
+    def fold_graph_scans(self, nodes: int) -> int:
+        """Scans whose graph measures a fold computes."""
+        return self.effort * min(500, max(100, 42_000_000 // nodes**2))
+
+    def graph_scans(self, nodes: int) -> int:
+        """Scans with global graph measures."""
+        return self.effort * max(200, 150_000_000 // nodes**2)
+
+    def local_efficiency_scans(self, nodes: int) -> int:
+        """Scans with local efficiency, which costs several times as much as all the rest."""
+        return min(self.graph_scans(nodes), self.effort * max(60, 19_000_000_000 // nodes**3))
+
+    def nodal_scans(self, nodes: int) -> int:
+        """Scans whose nodal measures are tabled."""
+        return min(self.local_efficiency_scans(nodes), self.effort * 200_000 // nodes)
+
+    def mean_matrices(self, edges: int) -> int:
+        """Sites whose mean matrix is tabled."""
+        return max(2, self.effort * 100_000 // edges)
+
+
+BUDGETS = {
+    "standard": Budget(
+        2_000, 2_500, 1_000, halvings=1, shuffles=1, effort=1, remedy="`level='full'` uses more."
+    ),
+    "full": Budget(4_000, 5_000, 2_000, halvings=3, shuffles=2, effort=4),
+}
+
+
+@dataclass(frozen=True)
+class Harmonized:
+    """A cohort as a fitted model leaves it or, without one, as the mask alone does."""
+
+    cohort: Cohort
+    mask: np.ndarray
+    model: Harmonizer | None = None
+
+    def blocks(
+        self, function: Callable[..., Result], rows: np.ndarray, *per_scan: Any, **options: Any
+    ) -> Iterator[Result]:
+        """Yield ``function(raw, harmonized, *parts)`` for blocks of the scans at ``rows``.
+
+        Both arrays hold every edge, and ``raw`` is not masked. The other arguments are those of
+        ``map_scan_blocks``.
+        """
+        scans, edges = self.cohort.scans.iloc[rows], self.cohort.edges
+        design = rows if self.model is None else self.model.design_of(scans)
+        is_whole = np.array_equal(rows, np.arange(len(edges)))
+        work = partial(_on_harmonized, function, self.mask, self.model)
+        return map_scan_blocks(
+            work, edges if is_whole else edges[rows], design, *per_scan, **options
+        )
+
+    def weights(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """The harmonized weights at these positions, (rows, columns)."""
+        return np.concatenate(list(self.blocks(partial(_columns, columns), rows)))
+
+
+def _on_harmonized(
+    function: Callable[..., Result],
+    mask: np.ndarray,
+    model: Harmonizer | None,
+    raw: np.ndarray,
+    design: Design,
+    *parts: Any,
+) -> Result:
+    return function(
+        raw, raw * mask if model is None else model.harmonize_block(raw, design), *parts
+    )
+
+
+def _columns(columns: np.ndarray, raw: np.ndarray, harmonized: np.ndarray) -> np.ndarray:
+    return harmonized.take(columns, axis=1)
+
+
 def inside(mask: np.ndarray, block: np.ndarray) -> np.ndarray:
     """The columns of a block that the mask keeps."""
     return np.asarray(select(block, None, mask))
+
+
+def note(check: str, kind: str, text: str, remedy: str | None = None) -> Rows:
+    """A row of ``notes``, on a check that was skipped, sampled or restricted."""
+    row = {"check": check, "kind": kind, "text": text, "remedy": remedy}
+    return [("notes", pd.DataFrame([row], dtype=str))]
+
+
+def skipped(check: str, text: str, remedy: str | None = None) -> Rows:
+    return note(check, "skipped", text, remedy)
+
+
+def labelled(results: Rows, **labels: str) -> Rows:
+    """Fill in columns, such as the method, in those of the tables that have them."""
+    return [
+        (name, rows.assign(**{k: v for k, v in labels.items() if k in SCHEMAS[name].columns}))
+        for name, rows in results
+    ]
+
+
+def gathered(results: Iterable[tuple[str, pd.DataFrame]]) -> dict[str, pd.DataFrame]:
+    """Join the parts of each table, and leave out tables without rows."""
+    parts = defaultdict(list)
+    for name, rows in results:
+        if len(rows):
+            parts[name].append(rows)
+    return {name: pd.concat(frames, ignore_index=True) for name, frames in parts.items()}

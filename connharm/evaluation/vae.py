@@ -10,14 +10,20 @@ import pandas as pd
 from connharm.cohort import Cohort
 from connharm.design import rows_where
 from connharm.errors import ConnharmError
-from connharm.evaluation.graph_tests import MOST_MATCHED_SITES, compare
-from connharm.evaluation.splits import FEWEST_PAIRS, Sample, first_places, matches, turns
+from connharm.evaluation.graph_tests import compare_matched
+from connharm.evaluation.splits import (
+    FEWEST_PAIRS,
+    MOST_MATCHED_SITES,
+    Sample,
+    matches,
+    spread_over_sites,
+)
 from connharm.evaluation.study import BUDGETS, Harmonized
 from connharm.graph import NEWLIN_MEASURES_RELATIVE, graph_measures
 from connharm.methods import ConsistencyThreshold, Harmonizer, fit_cohort
 from connharm.methods.vae import SiteVAE
 from connharm.results.schema import described
-from connharm.results.table import UNHARMONIZED, Table
+from connharm.results.table import HELD_OUT, SAVED_MODEL, UNHARMONIZED, Table
 from connharm.runtime.parallel import map_tasks
 from connharm.stats import SIGNIFICANCE, complete_parts, correlations
 
@@ -25,9 +31,20 @@ from connharm.stats import SIGNIFICANCE, complete_parts, correlations
 PEOPLE_PER_PAIR = 3
 BOOTSTRAP_SHARE = 0.8
 
+NOT_ASKED = "The VAE was not tested on matched people. Ask for that with `bootstraps`."
+NO_MATCHED_COHORT = (
+    f"The VAE was not tested on matched people. That takes two sites of at least "
+    f"{PEOPLE_PER_PAIR * FEWEST_PAIRS} people, with {FEWEST_PAIRS} pairs of one sex within a year "
+    "of age, from the columns age and sex."
+)
+NOT_REFITTED = "A saved VAE was applied, so there are no bootstraps, and it may know these people."
+
+# One test's site differences, and the figures of its heads.
+Run = tuple[pd.DataFrame, pd.DataFrame]
+
 
 @dataclass(frozen=True)
-class Split:
+class MatchedSplit:
     """The matched scans, those of the first site before those of the second, and everyone else."""
 
     matched: Sample
@@ -48,106 +65,6 @@ class Split:
         return others.row[np.isin(others.person, np.concatenate(chosen))]
 
 
-def sample_of(
-    scans: pd.DataFrame, site: str, fit_on: str | None, preserved: Collection[str] = ()
-) -> Sample:
-    return Sample.of(scans, site, rows_where(scans, fit_on), np.empty((len(scans), 0)), preserved)
-
-
-def matched_split(
-    everyone: Sample, random: np.random.Generator, most_pairs: float = np.inf
-) -> Split | None:
-    """Set aside matched people of the two sites that can spare the most, or return None."""
-    first_scans = everyone.one_scan_each(everyone.eligible)
-    people = everyone[first_scans & (everyone.site < MOST_MATCHED_SITES)]
-    spare = people.people_per_site // PEOPLE_PER_PAIR
-    found = matches(people[random.permutation(len(people))])
-    counts = [min(len(a), spare[a.site[0]], spare[b.site[0]]) for a, b in found]
-    if max(counts, default=0) < FEWEST_PAIRS:
-        return None
-    a, b = found[np.argmax(counts)]
-    chosen = random.permutation(len(a))[: int(min(max(counts), most_pairs))]
-    matched = everyone[np.concatenate([a.row[chosen], b.row[chosen]])]
-    return Split(matched, everyone[~np.isin(everyone.person, matched.person)])
-
-
-def measured(version: Harmonized, names: list[str], seed: int) -> pd.DataFrame:
-    """These measures of every scan. Those in millimetres are NaN without usable lengths."""
-    rows, lengths = np.arange(len(version.cohort.scans)), version.cohort.lengths
-    per_scan = [] if lengths is None else [lengths]
-    blocks = version.blocks(partial(_measure_block, names, seed), rows, *per_scan)
-    return pd.concat(blocks, ignore_index=True).reindex(columns=names)
-
-
-def site_differences(test: Cohort, model: SiteVAE, seed: int) -> pd.DataFrame:
-    """Compare the first half of the scans with the second: a row per source and measure."""
-    names = model.measures_
-    before = measured(Harmonized(test, model.mask_), names, seed)
-    sources = {
-        "unharmonized": before,
-        "recomputed": measured(Harmonized(test, model.mask_, model), names, seed),
-        "predicted": model.predict_heads(test.edges, covariates=test.scans)[names],
-    }
-    return pd.concat(
-        _differences(values, before).assign(
-            method=UNHARMONIZED if values is before else model.name, source=source
-        )
-        for source, values in sources.items()
-    )
-
-
-def head_figures(test: Cohort, matched: Sample, model: SiteVAE) -> pd.DataFrame:
-    """Sex accuracy and age errors in years, beside those of always guessing the same."""
-    predicted = model.predict_heads(test.edges, covariates=test.scans)
-    figures: list[tuple] = []
-    if "sex" in predicted and (matched.sex != "").all():
-        commoner = pd.Series(matched.sex).value_counts(normalize=True).max()
-        figures.append(("sex_accuracy", np.mean(predicted["sex"] == matched.sex), commoner))
-    if "age" in predicted:
-        errors = (
-            np.array([predicted["age"], np.full(len(matched), matched.age.mean())]) - matched.age
-        )
-        figures.append(("age_mae", *np.abs(errors).mean(axis=1)))
-        figures.append(("age_rmse", *np.sqrt((errors**2).mean(axis=1))))
-    return pd.DataFrame(figures, columns=["figure", "value", "baseline"])
-
-
-def _measure_block(
-    names: list[str], seed: int, raw: np.ndarray, harmonized: np.ndarray, *lengths: np.ndarray
-) -> pd.DataFrame:
-    for known in lengths:
-        if ((known > 0) & (known < np.inf))[harmonized > 0].all():
-            return graph_measures(harmonized, lengths=known, seed=seed, measures=names).per_scan
-    by_weight = [name for name in names if name in NEWLIN_MEASURES_RELATIVE]
-    return graph_measures(harmonized, seed=seed, measures=by_weight).per_scan
-
-
-def _differences(values: pd.DataFrame, before: pd.DataFrame) -> pd.DataFrame:
-    """Per measure, over the pairs in which both people define it."""
-    result = pd.DataFrame(
-        {"measure": values.columns, "d": np.nan, "p": np.nan, "agreement": np.nan}
-    )
-    now, then = (table.to_numpy().reshape(2, len(table) // 2, -1) for table in (values, before))
-    for rows, columns in complete_parts(now.sum(axis=0)):
-        if rows.sum() > 1:
-            own, raw = now[:, rows][..., columns], then[:, rows][..., columns]
-            result.loc[columns, ["d", "p"]] = compare(*own)[["d", "p"]].to_numpy()
-            within = (np.vstack(side - side.mean(axis=1, keepdims=True)) for side in (own, raw))
-            result.loc[columns, "agreement"] = correlations(*within)
-    return result
-
-
-Run = tuple[pd.DataFrame, pd.DataFrame]
-
-NOT_ASKED = "The VAE was not tested on matched people. Ask for that with --vae-bootstraps."
-NO_MATCHED_COHORT = (
-    f"The VAE was not tested on matched people. That takes two sites of at least "
-    f"{PEOPLE_PER_PAIR * FEWEST_PAIRS} people, with {FEWEST_PAIRS} pairs of one sex within a year "
-    "of age, from the columns age and sex."
-)
-SAVED_MODEL = "A saved VAE was applied, so there are no bootstraps, and it may know these people."
-
-
 def evaluate_vae(
     cohort: Cohort,
     model: Harmonizer,
@@ -157,7 +74,7 @@ def evaluate_vae(
     bootstraps: int,
     refit: bool = True,
 ) -> dict[str, Table]:
-    """Make the tables that ``connharm.evaluation.vae_tables`` describes.
+    """Make the VAE's tables, whose names in ``connharm.results.schema`` start with ``vae``.
 
     Parameters
     ----------
@@ -178,26 +95,49 @@ def evaluate_vae(
     fit_on = model.fit_on if refit else None
     everyone = sample_of(cohort.scans, model.site, fit_on, model.coding_.columns)
     most = BUDGETS["full"].local_efficiency_scans(len(cohort.nodes))
-    affordable = first_places(turns(everyone.site, np.random.default_rng(seed)), most)
-    rows = {"vaescans": _per_scan(cohort, everyone, np.flatnonzero(affordable), model, seed)}
-    if not affordable.all():
+    affordable = spread_over_sites(everyone, most, np.random.default_rng(seed))
+    rows = {"vaescans": _per_scan(cohort, everyone, affordable.row, model, seed)}
+    if len(affordable) < len(everyone):
         notes.append(f"Measures were recomputed for {most} scans, drawn evenly from the sites.")
     if not bootstraps:
         notes.append(NOT_ASKED)
     elif (split := matched_split(everyone, random)) is None:
         notes.append(NO_MATCHED_COHORT)
     elif not refit:
-        notes.append(SAVED_MODEL)
-        rows |= _summaries([_test(cohort, split, model, seed)], split, "saved-model")
+        notes.append(NOT_REFITTED)
+        rows |= _summaries([_test(cohort, split, model, seed)], split, SAVED_MODEL)
     else:
         subsamples = [split.subsample(random) for _ in range(bootstraps)]
         train = partial(_train_and_test, cohort, split, model, consistency, seed)
         results = list(map_tasks(train, subsamples, label="Bootstrapping the VAE"))
         notes += dict.fromkeys(result for result in results if isinstance(result, str))
         if runs := [result for result in results if not isinstance(result, str)]:
-            rows |= _summaries(runs, split, "held-out")
+            rows |= _summaries(runs, split, HELD_OUT)
     rows["vaenotes"] = pd.DataFrame({"note": pd.array(notes, dtype=str)})
     return described(rows)
+
+
+def sample_of(
+    scans: pd.DataFrame, site: str, fit_on: str | None, preserved: Collection[str] = ()
+) -> Sample:
+    return Sample.of(scans, site, rows_where(scans, fit_on), np.empty((len(scans), 0)), preserved)
+
+
+def matched_split(
+    everyone: Sample, random: np.random.Generator, most_pairs: float = np.inf
+) -> MatchedSplit | None:
+    """Set aside matched people of the two sites that can spare the most, or return None."""
+    first_scans = everyone.one_scan_each(everyone.eligible)
+    people = everyone[first_scans & (everyone.site < MOST_MATCHED_SITES)]
+    spare = people.people_per_site // PEOPLE_PER_PAIR
+    found = matches(people[random.permutation(len(people))])
+    counts = [min(len(a), spare[a.site[0]], spare[b.site[0]]) for a, b in found]
+    if max(counts, default=0) < FEWEST_PAIRS:
+        return None
+    a, b = found[np.argmax(counts)]
+    chosen = random.permutation(len(a))[: int(min(max(counts), most_pairs))]
+    matched = everyone[np.concatenate([a.row[chosen], b.row[chosen]])]
+    return MatchedSplit(matched, everyone[~np.isin(everyone.person, matched.person)])
 
 
 def _per_scan(
@@ -206,7 +146,7 @@ def _per_scan(
     names, scans = model.measures_, cohort.scans
     predicted = model.predict_heads(cohort.edges, covariates=scans)[names]
     harmonized = Harmonized(cohort.select(recomputed_for), model.mask_, model)
-    recomputed = measured(harmonized, names, seed).set_axis(recomputed_for).reindex(everyone.row)
+    recomputed = _measured(harmonized, names, seed).set_axis(recomputed_for).reindex(everyone.row)
     return pd.DataFrame(
         {
             "scan_id": everyone.scan.repeat(len(names)),
@@ -218,9 +158,27 @@ def _per_scan(
     )
 
 
+def _measured(harmonized: Harmonized, names: list[str], seed: int) -> pd.DataFrame:
+    """These measures of every scan. Those in millimetres are NaN without usable lengths."""
+    rows, lengths = np.arange(len(harmonized.cohort.scans)), harmonized.cohort.lengths
+    per_scan = [] if lengths is None else [lengths]
+    blocks = harmonized.blocks(partial(_measure_block, names, seed), rows, *per_scan)
+    return pd.concat(blocks, ignore_index=True).reindex(columns=names)
+
+
+def _measure_block(
+    names: list[str], seed: int, raw: np.ndarray, harmonized: np.ndarray, *lengths: np.ndarray
+) -> pd.DataFrame:
+    for known in lengths:
+        if ((known > 0) & (known < np.inf))[harmonized > 0].all():
+            return graph_measures(harmonized, lengths=known, seed=seed, measures=names).per_scan
+    by_weight = [name for name in names if name in NEWLIN_MEASURES_RELATIVE]
+    return graph_measures(harmonized, seed=seed, measures=by_weight).per_scan
+
+
 def _train_and_test(
     cohort: Cohort,
-    split: Split,
+    split: MatchedSplit,
     model: SiteVAE,
     consistency: float | ConsistencyThreshold,
     seed: int,
@@ -233,12 +191,60 @@ def _train_and_test(
         return f"A bootstrap of the VAE was left out. {' '.join(str(error).split())}"
 
 
-def _test(cohort: Cohort, split: Split, model: SiteVAE, seed: int) -> Run:
+def _test(cohort: Cohort, split: MatchedSplit, model: SiteVAE, seed: int) -> Run:
     test = cohort.select(split.matched.row)
-    return site_differences(test, model, seed), head_figures(test, split.matched, model)
+    return site_differences(test, model, seed), _head_figures(test, split.matched, model)
 
 
-def _summaries(runs: list[Run], split: Split, sample: str) -> dict[str, pd.DataFrame]:
+def site_differences(test: Cohort, model: SiteVAE, seed: int) -> pd.DataFrame:
+    """Compare the first half of the scans with the second: a row per source and measure."""
+    names = model.measures_
+    before = _measured(Harmonized(test, model.mask_), names, seed)
+    sources = {
+        "unharmonized": before,
+        "recomputed": _measured(Harmonized(test, model.mask_, model), names, seed),
+        "predicted": model.predict_heads(test.edges, covariates=test.scans)[names],
+    }
+    return pd.concat(
+        _differences(values, before).assign(
+            method=UNHARMONIZED if values is before else model.name, source=source
+        )
+        for source, values in sources.items()
+    )
+
+
+def _differences(values: pd.DataFrame, before: pd.DataFrame) -> pd.DataFrame:
+    """Per measure, over the pairs in which both people define it."""
+    result = pd.DataFrame(
+        {"measure": values.columns, "d": np.nan, "p": np.nan, "agreement": np.nan}
+    )
+    now, then = (table.to_numpy().reshape(2, len(table) // 2, -1) for table in (values, before))
+    for rows, columns in complete_parts(now.sum(axis=0)):
+        if rows.sum() > 1:
+            own, raw = now[:, rows][..., columns], then[:, rows][..., columns]
+            result.loc[columns, ["d", "p"]] = compare_matched(*own)[["d", "p"]].to_numpy()
+            within = (np.vstack(side - side.mean(axis=1, keepdims=True)) for side in (own, raw))
+            result.loc[columns, "agreement"] = correlations(*within)
+    return result
+
+
+def _head_figures(test: Cohort, matched: Sample, model: SiteVAE) -> pd.DataFrame:
+    """Sex accuracy and age errors in years, beside those of always guessing the same."""
+    predicted = model.predict_heads(test.edges, covariates=test.scans)
+    figures: list[tuple] = []
+    if "sex" in predicted and (matched.sex != "").all():
+        commoner = pd.Series(matched.sex).value_counts(normalize=True).max()
+        figures.append(("sex_accuracy", np.mean(predicted["sex"] == matched.sex), commoner))
+    if "age" in predicted:
+        errors = (
+            np.array([predicted["age"], np.full(len(matched), matched.age.mean())]) - matched.age
+        )
+        figures.append(("age_mae", *np.abs(errors).mean(axis=1)))
+        figures.append(("age_rmse", *np.sqrt((errors**2).mean(axis=1))))
+    return pd.DataFrame(figures, columns=["figure", "value", "baseline"])
+
+
+def _summaries(runs: list[Run], split: MatchedSplit, sample: str) -> dict[str, pd.DataFrame]:
     each = pd.concat(run[0].assign(bootstrap=number) for number, run in enumerate(runs, 1))
     site_a, site_b = split.matched.site_names[[0, -1]]
     shared = {"site_a": site_a, "site_b": site_b, "pairs": split.pairs, "bootstraps": len(runs)}

@@ -50,7 +50,7 @@ def test_no_test_person_has_a_scan_in_the_fit(seed):
     scans = simulate_cohort(90, 4, 4, seed, travellers=10, repeat_share=0.5).scans
     split, person = split_people(scans, GammaGLM(), "A", seed, True), scans.participant_id
     for fold in split.folds:
-        assert not set(person[fold.fitted]) & set(person[fold.tested])
+        assert not set(person[fold.fitted]) & set(person[fold.held])
         assert set(person[split.training]) <= set(person[fold.fitted])
     assert set(scans.site[split.training]) == {"A"}
     assert len(set(person[split.training])) == len(split.training) == split.site_people // 2
@@ -61,13 +61,13 @@ def test_no_test_person_has_a_scan_in_the_fit(seed):
 def test_a_test_persons_age_and_scans_reach_only_the_published_protocol(simulation, tables):
     cohort = simulation.cohort
     fold = split_people(cohort.scans, GammaGLM(), "A", 0, True).folds[0]
-    ids, outside = cohort.scans.scan_id[fold.tested], ~cohort.scans.index.isin(fold.fitted)
-    changed = cohort.scans.participant_id == cohort.scans.participant_id[fold.tested[-1]]
+    ids, outside = cohort.scans.scan_id[fold.held], ~cohort.scans.index.isin(fold.fitted)
+    changed = cohort.scans.participant_id == cohort.scans.participant_id[fold.held[-1]]
     scans = cohort.scans.assign(age=np.where(outside, 110 - cohort.scans.age, cohort.scans.age))
     edges = cohort.edges * np.where(changed.to_numpy()[:, None], np.linspace(1, 9, 276), 1)
     again = run(replace(cohort, scans=scans, edges=edges))
 
-    kept = ids[~changed[fold.tested]]
+    kept = ids[~changed[fold.held]]
     pd.testing.assert_series_equal(
         predicted(again, "leak-free")[kept], predicted(tables, "leak-free")[kept]
     )

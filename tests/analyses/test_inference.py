@@ -5,13 +5,11 @@ import pandas as pd
 import pytest
 import statsmodels.api as sm
 from scipy import linalg, stats
-from statsmodels.stats.multitest import multipletests
 
+from connharm.analyses.clinical import rank_correlation
 from connharm.analyses.inference import (
     each_measure,
-    partial_spearman,
     term_effect,
-    with_false_discovery_rates,
 )
 
 
@@ -104,21 +102,21 @@ def test_what_cannot_be_tested_is_missing(data):
     assert (
         pd.DataFrame(term_effect(constant, term, covariates, np.arange(60))).isna().all(axis=None)
     )
-    assert pd.DataFrame(partial_spearman(constant, values[:, 0], covariates)).isna().all(axis=None)
+    assert pd.DataFrame(rank_correlation(constant, values[:, 0], covariates)).isna().all(axis=None)
 
 
 def test_partial_spearman_matches_scipy_and_a_regression_on_ranks(data):
     values, _, covariates = data
     score = values[:, 2].round()
     plain, expected = (
-        partial_spearman(values, score, covariates[:, :0]),
+        rank_correlation(values, score, covariates[:, :0]),
         stats.spearmanr(values[:, 0], score),
     )
     assert [plain["rho"][0], plain["p"][0]] == pytest.approx(list(expected))
 
     ranks = stats.rankdata(np.c_[values[:, 0], score, covariates], axis=0)
     precision = np.linalg.inv(np.corrcoef(ranks.T))
-    found = partial_spearman(values, score, covariates)
+    found = rank_correlation(values, score, covariates)
     assert found["rho"][0] == pytest.approx(
         -precision[0, 1] / np.sqrt(precision[0, 0] * precision[1, 1])
     )
@@ -140,17 +138,9 @@ def test_intervals_cover_the_truth_95_times_in_100():
     rho, covered = 6 / np.pi * np.arcsin(0.5 / 2), []
     for _ in range(600):
         score, other = random.normal(size=(2, 80))
-        found = partial_spearman((0.5 * score + 0.75**0.5 * other)[:, None], score, covariates)
+        found = rank_correlation((0.5 * score + 0.75**0.5 * other)[:, None], score, covariates)
         covered.append(found["rho_low"][0] < rho < found["rho_high"][0])
     assert np.mean(covered) == pytest.approx(0.95, abs=0.025)
-
-
-def test_fdr_matches_statsmodels_over_the_tests_that_were_made():
-    p = pd.Series([0.01, np.nan, 0.04, 0.03, 0.5])
-    q = with_false_discovery_rates(p.to_frame("p")).q
-    np.testing.assert_allclose(q.dropna(), multipletests(p.dropna(), method="fdr_bh")[1])
-    assert np.isnan(q[1])
-    assert with_false_discovery_rates(pd.DataFrame({"people": [2]})).q.isna().all()
 
 
 def test_each_measure_uses_the_rows_that_it_has():
