@@ -9,34 +9,36 @@ import pandas as pd
 from connharm.report.methods_text import write_methods
 from connharm.report.pages import render
 from connharm.report.plots.canvas import CELLS_ACROSS, Picture, export
-from connharm.report.scorecard import scorecard_chart
-from connharm.report.sections import (
-    associations,
-    biology,
-    brain_age,
-    cohort,
-    coverage,
-    distributions,
-    edges,
-    graph,
-    held_out,
-    scans,
-    vae,
+from connharm.report.sections.analyses import ASSOCIATIONS_SECTION, BRAIN_AGE_SECTION
+from connharm.report.sections.biology import BIOLOGY_SECTION
+from connharm.report.sections.cohort_and_scans import (
+    COHORT_SECTION,
+    COVERAGE_SECTION,
+    SCANS_SECTION,
 )
+from connharm.report.sections.edgewise import DISTRIBUTIONS_SECTION, EDGES_SECTION
+from connharm.report.sections.graph_measures import GRAPH_SECTION, VAE_SECTION
 from connharm.report.sections.items import Chart
+from connharm.report.sections.scorecard import HELD_OUT_SECTION, scorecard_chart
 from connharm.results.record import Results, with_relative_names
 from connharm.results.table import HELD_OUT, IN_FIT, SAVED_MODEL
 from connharm.results.verdict import judge
 from connharm.runtime.parallel import map_tasks
 
-SECTIONS = tuple(
-    module.SECTION
-    for module in (
-        *(held_out, cohort, scans, edges, graph, biology, distributions),
-        *(vae, brain_age, associations, coverage),
-    )
+SECTIONS = (
+    HELD_OUT_SECTION,
+    COHORT_SECTION,
+    SCANS_SECTION,
+    EDGES_SECTION,
+    GRAPH_SECTION,
+    BIOLOGY_SECTION,
+    DISTRIBUTIONS_SECTION,
+    VAE_SECTION,
+    BRAIN_AGE_SECTION,
+    ASSOCIATIONS_SECTION,
+    COVERAGE_SECTION,
 )
-SAMPLES = {
+_SAMPLES = {
     HELD_OUT: "Held out: people that the model was not fitted on",
     IN_FIT: "In-sample: the scans that the model was fitted on",
     SAVED_MODEL: "Saved model: it may have been fitted on these scans",
@@ -75,8 +77,8 @@ def render_group(
     results = Results(run, with_relative_names(tables), dictionaries)
     summary = scorecard_chart(results)
     sections = [(section, items) for section in SECTIONS if (items := section.fill(results))]
-    items = [summary, *(item for _, items in sections for item in items)]
-    charts = [item for item in items if isinstance(item, Chart)]
+    charts = [summary] if summary else []
+    charts += [item for _, items in sections for item in items if isinstance(item, Chart)]
     tasks = [(chart.draw, chart.sample) for chart in charts]
     drawn = list(map_tasks(export, tasks, python_bound=True, label="Drawing figures"))
     pictures = {chart.name: picture for chart, picture in zip(charts, drawn, strict=True)}
@@ -94,7 +96,7 @@ def render_group(
         topics={topic: section.anchor for section, _ in sections for topic in section.topics},
         pictures=pictures,
         points=_points(pictures),
-        samples=SAMPLES,
+        samples=_SAMPLES,
         methods=methods,
     )
     figures = {f"{name}.svg": picture.svg for name, picture in pictures.items()}

@@ -11,13 +11,13 @@ from connharm.results.record import Results
 from connharm.results.table import HELD_OUT
 from connharm.wording import counted, listed, percent
 
-NORMALIZATIONS = {
+_NORMALIZATIONS = {
     "total": "divided by the scan’s total weight",
     "gmwmi": "divided by the volume of the grey–white matter interface",
     "mu": "multiplied by SIFT2’s proportionality coefficient",
 }
 
-LIMITED = ("gamma-glm", "log-combat", "log-covbat")
+_LIMITED = ("gamma-glm", "log-combat", "log-covbat")
 
 
 @dataclass(frozen=True)
@@ -76,7 +76,7 @@ def _preparation(results: Results, book: Bibliography) -> Iterator[str]:
     if dropped := [phrase(steps[name]) for name, phrase in limits.items() if steps[name]]:
         yield f"An edge was removed from a scan if its {amount} was {' or '.join(dropped)}."
     if (by := steps["normalize"]) not in (None, "none"):
-        yield f"Weights were then {NORMALIZATIONS.get(by, f'divided by the scan’s “{by}”')}."
+        yield f"Weights were then {_NORMALIZATIONS.get(by, f'divided by the scan’s “{by}”')}."
     if results.settings["consistency"] < 1:
         yield _mask(results, amount, book)
 
@@ -130,7 +130,7 @@ def _harmonization(results: Results, book: Bibliography) -> Iterator[str]:
         yield "All sites were mapped to their size-weighted pool."
     if settings["offset"] is not None:
         yield f"The constant added to the weights before fitting was {settings['offset']:g}."
-    elif _is_current(results) and (limited := [m for m in methods if m in LIMITED]):
+    elif _is_current(results) and (limited := [m for m in methods if m in _LIMITED]):
         yield (
             f"With {listed(limited)}, no weight was raised beyond two to four times the largest "
             "that its edge had in the fit."

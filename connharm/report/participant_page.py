@@ -11,8 +11,8 @@ from PIL import Image
 from connharm.report.pages import render
 
 # Lightness falls steadily from weak to strong, so the ramp reads without colour vision.
-RAMP = ((232, 238, 178), (96, 188, 160), (38, 116, 166), (24, 24, 84))
-SHADES = 63
+_RAMP = ((232, 238, 178), (96, 188, 160), (38, 116, 166), (24, 24, 84))
+_SHADES = 63
 ABSENT, KEPT, DROPPED = (255, 255, 255), (204, 209, 216), (200, 70, 0)
 
 
@@ -47,7 +47,7 @@ class ScanView:
 def render_participant(title: str, scans: Sequence[ScanView], settings: Mapping[str, str]) -> str:
     """Make one offline HTML page that shows each scan before and after, and what was dropped."""
     shown = [_describe(scan) for scan in scans]
-    return render("participant.html", title=title, scans=shown, settings=settings, ramp=RAMP)
+    return render("participant.html", title=title, scans=shown, settings=settings, ramp=_RAMP)
 
 
 def _describe(scan: ScanView) -> dict[str, Any]:
@@ -58,7 +58,7 @@ def _describe(scan: ScanView) -> dict[str, Any]:
     low, high = (weights.min(), weights.max()) if len(weights) else (1.0, 1.0)
     matrices = list(stages.values())
     steps = [
-        {"name": name, "image": _weights_image(matrix, low, high), **_census(matrix, earlier, scan)}
+        {"name": name, "image": _weights_image(matrix, low, high), **_counts(matrix, earlier, scan)}
         for (name, matrix), earlier in zip(stages.items(), [matrices[0], *matrices], strict=False)
     ]
     fate = (scan.before > 0).astype(np.uint8) + ((scan.before > 0) & (matrices[-1] <= 0))
@@ -71,7 +71,7 @@ def _describe(scan: ScanView) -> dict[str, Any]:
     }
 
 
-def _census(matrix: np.ndarray, earlier: np.ndarray, scan: ScanView) -> dict[str, Any]:
+def _counts(matrix: np.ndarray, earlier: np.ndarray, scan: ScanView) -> dict[str, Any]:
     """What a step left, and what it dropped from the step before."""
     nodes, present = len(matrix), matrix > 0
     dropped = earlier[(earlier > 0) & ~present]
@@ -87,9 +87,9 @@ def _census(matrix: np.ndarray, earlier: np.ndarray, scan: ScanView) -> dict[str
 
 def _weights_image(matrix: np.ndarray, low: float, high: float) -> bytes:
     position = np.log(np.maximum(matrix, low) / low) / (np.log(high / low) or 1.0)
-    shade = (1 + np.rint(position * (SHADES - 1))) * (matrix > 0)
-    steps, anchors = np.linspace(0, 1, SHADES), np.linspace(0, 1, len(RAMP))
-    ramp = np.column_stack([np.interp(steps, anchors, channel) for channel in np.transpose(RAMP)])
+    shade = (1 + np.rint(position * (_SHADES - 1))) * (matrix > 0)
+    steps, anchors = np.linspace(0, 1, _SHADES), np.linspace(0, 1, len(_RAMP))
+    ramp = np.column_stack([np.interp(steps, anchors, channel) for channel in np.transpose(_RAMP)])
     return _png(shade, np.vstack([ABSENT, ramp]))
 
 

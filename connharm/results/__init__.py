@@ -1,1 +1,1 @@
-"""What a run finds: its tables, their dictionaries, the findings and the verdict."""
+"""What a run finds: its tables, their schema, the findings and the verdict."""

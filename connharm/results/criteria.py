@@ -58,9 +58,6 @@ PREDICTABLE = {"sex_auc": 0.6, "age_r": 0.2}
 # The lead in a preservation figure for which a method that did not win is named.
 KEPT_CLEARLY_MORE = 0.05
 
-# Rows of the table summary, by figure.
-FigureRows = Mapping[str, Mapping[str, Any]]
-
 
 @dataclass(frozen=True)
 class Outcome:
@@ -69,7 +66,7 @@ class Outcome:
     Attributes
     ----------
     figures
-        All of its headline figures.
+        Its rows of the summary, by figure.
     margins
         The noise margin of each removal figure that was tested on held-out people.
     site_aucs
@@ -77,7 +74,7 @@ class Outcome:
     """
 
     method: str
-    figures: FigureRows
+    figures: Mapping[str, Mapping[str, Any]]
     margins: Mapping[str, float]
     site_aucs: Mapping[str, float]
 

@@ -16,7 +16,7 @@ from connharm.results.record import Results
 from connharm.results.table import UNHARMONIZED, Frames, Table
 from connharm.wording import counted, fixed, listed
 
-WARNING, NOTE = "warning", "note"
+WARNING, _NOTE = "warning", "note"
 # The topics that put an Outcome into words.
 _OUTCOME_TOPICS = ("biology", "worse", "site effect")
 
@@ -81,7 +81,7 @@ def findings_of_run(results: Results, lead: str) -> list[Finding]:
 
 
 def _severity(is_grave: bool) -> str:
-    return WARNING if is_grave else NOTE
+    return WARNING if is_grave else _NOTE
 
 
 def _settings(results: Results) -> Iterator[Finding]:
@@ -203,9 +203,9 @@ def _sites(tables: Frames, models: Mapping[str, _Model]) -> Iterator[Finding]:
 def _models(tables: Frames, models: Mapping[str, _Model]) -> Iterator[Finding]:
     if constant := tables["models"]["constant_edges"].iloc[0]:
         text = f"Zero or constant in the fit, and left unchanged: {counted(constant, 'kept edge')}."
-        yield Finding(NOTE, "constant edges", text)
+        yield Finding(_NOTE, "constant edges", text)
     for method, model in models.items():
-        yield from (Finding(NOTE, "model", text, method) for text in model.findings())
+        yield from (Finding(_NOTE, "model", text, method) for text in model.findings())
 
 
 def _ranges(model: _Model, scans: pd.DataFrame) -> Iterator[Finding]:
@@ -249,7 +249,7 @@ def _empty_regions(tables: Frames) -> Iterator[Finding]:
             f"The mask leaves {counted(len(cut_off), 'region')} without any edge: "
             f"{quoted(cut_off, most=5)}. If they matter, raise `consistency`."
         )
-        yield Finding(NOTE, "empty regions", text)
+        yield Finding(_NOTE, "empty regions", text)
     empty = empty[(empty["method"] == UNHARMONIZED) & ~empty["node"].isin(cut_off)]
     for site, rows in empty.sort_values("scans", ascending=False).groupby("site", sort=False):
         text = (

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 from connharm.report.plots.canvas import MOST_NAMED_POINTS, Canvas, export, group_style
-from connharm.report.plots.matrices import Tiles, matrix_grids
+from connharm.report.plots.matrices import MatrixGrid, matrix_grids
 from connharm.report.plots.scales import Scale, tick_label
 from connharm.report.plots.scatter import scatters, strips
 
@@ -44,7 +44,7 @@ def test_a_cell_shared_by_many_edges_shows_the_most_extreme():
     edges = pd.DataFrame({"a": a, "b": b, "value": 0.01, "row": "", "column": "A"})
     edges.loc[100_000, "value"] = -5
     canvas = Canvas()
-    matrix_grids(canvas, [Tiles(edges, 600, "ratio", signed=True)])
+    matrix_grids(canvas, [MatrixGrid(edges, 600, "ratio", signed=True)])
     image = canvas.figure.axes[0].images[0].get_array()
     assert len(image) < 600
     assert (image[..., :3].sum(axis=2) < 200).sum() == 2

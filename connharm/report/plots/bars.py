@@ -1,4 +1,4 @@
-"""Figures of one value per lane: bars beside a yardstick, and estimates with intervals."""
+"""Figures of one value per lane: bars, estimates with intervals, and histograms."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -6,13 +6,15 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
 
 from connharm.report.plots.canvas import (
+    COLOURS,
     GUIDE,
     INK,
     LINE_HEIGHT,
     Canvas,
-    Look,
+    Style,
     margin_for,
     method_colour,
     method_headings,
@@ -21,10 +23,12 @@ from connharm.report.plots.scales import Scale, boxes, label_room, lanes, remark
 from connharm.wording import fixed
 
 NOISE_FLOOR = "noise floor (shuffled site labels)"
-YARDSTICK: Look = {"color": INK, "marker": "|", "markersize": 11, "markeredgewidth": 1.6}
-SECOND_YARDSTICK: Look = {"color": INK, "marker": "D", "markersize": 4, "markerfacecolor": "white"}
+_MARK: Style = {"color": INK, "marker": "|", "markersize": 11, "markeredgewidth": 1.6}
+_SECOND_MARK: Style = {"color": INK, "marker": "D", "markersize": 4, "markerfacecolor": "white"}
 # A value's label is about this wide, in inches.
-LABEL_ROOM = 0.38
+_LABEL_ROOM = 0.38
+
+_BINS = 20
 
 
 @dataclass(frozen=True)
@@ -56,32 +60,25 @@ def scorecard(
             lanes(panel, names, panel is panels[0])
             scale = _with_room(columns, score.origin, score.reach, rows["value"], rows["floor"])
             scale.across(panel, 3)
-            _bars(
-                panel,
-                rows["value"],
-                score.origin,
-                colours,
-                {"floor": rows["floor"]},
-                score.decimals,
-            )
+            _bars(panel, rows["value"], score.origin, colours, rows[["floor"]], score.decimals)
     if any(score.rows["floor"].notna().any() for scores in groups.values() for score in scores):
-        canvas.key([(NOISE_FLOOR, YARDSTICK)])
+        canvas.key([(NOISE_FLOOR, _MARK)])
 
 
 def bar_columns(
     canvas: Canvas,
     rows: pd.DataFrame,
     label: str,
-    yardsticks: Mapping[str, str] | None = None,
+    marks: Mapping[str, str] | None = None,
     origin: float = 0,
     decimals: int = 2,
 ) -> None:
     """Draw a panel per ``method``, with a bar of ``value`` in each ``lane``.
 
-    ``yardsticks`` names up to two columns to mark on the bars, each with its legend text. Rows
+    ``marks`` names up to two columns to show on the bars, each with its legend text. Rows
     that are ``starred`` get an asterisk.
     """
-    marked = {name: text for name, text in (yardsticks or {}).items() if rows[name].notna().any()}
+    marked = {name: text for name, text in (marks or {}).items() if rows[name].notna().any()}
     names, methods = _lanes_with_values(rows), rows["method"].unique()
     left = margin_for(names)
     scale = _with_room(len(methods), origin, rows[["value", *marked]])
@@ -90,19 +87,11 @@ def bar_columns(
         own = rows[rows["method"] == method].set_index("lane").reindex(names)
         lanes(panel, names, panel is panels[0])
         scale.across(panel, tick_count(len(methods)))
-        marks = {name: own[name] for name in marked}
-        _bars(
-            panel,
-            own["value"],
-            origin,
-            [method_colour(method)],
-            marks,
-            decimals,
-            own.get("starred"),
-        )
+        colours, starred = [method_colour(method)], own.get("starred")
+        _bars(panel, own["value"], origin, colours, own[list(marked)], decimals, starred)
     canvas.axis_label(label, left)
     if marked:
-        canvas.key(list(zip(marked.values(), (YARDSTICK, SECOND_YARDSTICK), strict=False)))
+        canvas.key(list(zip(marked.values(), (_MARK, _SECOND_MARK), strict=False)))
 
 
 def _lanes_with_values(rows: pd.DataFrame) -> list[str]:
@@ -111,7 +100,7 @@ def _lanes_with_values(rows: pd.DataFrame) -> list[str]:
 
 
 def _with_room(columns: int, *values: object) -> Scale:
-    return Scale.over(*values, headroom=label_room(columns, LABEL_ROOM))
+    return Scale.over(*values, headroom=label_room(columns, _LABEL_ROOM))
 
 
 def _bars(
@@ -119,21 +108,21 @@ def _bars(
     values: pd.Series,
     origin: float,
     colours: Sequence[str],
-    marks: Mapping[str, pd.Series],
+    marks: pd.DataFrame,
     decimals: int,
     starred: pd.Series | None = None,
 ) -> None:
     heights = np.arange(len(values))
     bars = boxes(origin, values.fillna(origin), heights, 0.6, facecolor=colours)
     panel.add_collection(bars, autolim=False)
-    for mark, style in zip(marks.values(), (YARDSTICK, SECOND_YARDSTICK), strict=False):
-        panel.plot(mark.to_numpy(float), heights, linestyle="none", **style)
+    for name, style in zip(marks, (_MARK, _SECOND_MARK), strict=False):
+        panel.plot(marks[name].to_numpy(float), heights, linestyle="none", **style)
     stars = np.zeros(len(values), bool) if starred is None else starred.eq(True)
     for lane, (value, star) in enumerate(zip(values, stars, strict=True)):
         remark(panel, lane, "*" * bool(star) + fixed(value, decimals))
 
 
-def forest(
+def forest_plot(
     canvas: Canvas, rows: pd.DataFrame, label: str, filled_means: str = "", guide: float = 0
 ) -> None:
     """Draw a panel per ``heading``, with ``value`` between ``low`` and ``high`` in each ``lane``.
@@ -158,3 +147,39 @@ def forest(
     canvas.axis_label(label, left)
     if filled_means:
         canvas.key([(filled_means, {"color": INK, "marker": "o", "markersize": 5})])
+
+
+def paired_histograms(
+    canvas: Canvas, rows: pd.DataFrame, sites: Sequence[str], remarks: Mapping[tuple[str, str], str]
+) -> None:
+    """Draw a panel per ``heading``, and in each ``method``'s lane two sites' ``value``.
+
+    The first site's histogram stands on the middle of the lane, and the second's hangs from it.
+    ``remarks`` are by heading and method.
+    """
+    headings, methods = list(rows["heading"].unique()), list(rows["method"].unique())
+    names = method_headings(methods)
+    height = len(methods) * (0.45 if len(methods) < 4 else 0.3)
+    panels = canvas.rows(headings, 4, height=height, left=margin_for(names), gap=0.16)
+    for place, (heading, own) in enumerate(rows.groupby("heading", sort=False)):
+        panel = panels[place]
+        lanes(panel, names, labelled=place % 4 == 0)
+        Scale.over(own["value"], headroom=0.3).across(panel, 4)
+        _histograms(panel, own, methods, sites)
+        for lane, method in enumerate(methods):
+            remark(panel, lane, remarks.get((heading, method), ""))
+    markers = zip(sites, COLOURS, "^v", strict=False)
+    canvas.key([(site, {"color": colour, "marker": marker}) for site, colour, marker in markers])
+
+
+def _histograms(panel: Axes, rows: pd.DataFrame, methods: list[str], sites: Sequence[str]) -> None:
+    scale = Scale.over(rows["value"])
+    bounds = np.linspace(scale.low, scale.high, _BINS + 1)
+    values, method, site = (rows[name].to_numpy() for name in ("value", "method", "site"))
+    shapes = []
+    for lane, name in enumerate(methods):
+        counts = [np.histogram(values[(method == name) & (site == s)], bounds)[0] for s in sites]
+        for count, direction in zip(counts, (-1, 1), strict=True):
+            tops = direction * 0.46 * np.repeat(count, 2) / max(1, np.max(counts))
+            shapes.append(np.column_stack([np.repeat(bounds, 2), lane + np.pad(tops, 1)]))
+    panel.add_collection(PolyCollection(shapes, facecolor=COLOURS[:2], linewidth=0), autolim=False)

@@ -23,17 +23,17 @@ from PIL import Image
 from connharm.catalogue import METHODS
 from connharm.wording import method_name
 
-Look = dict[str, Any]
+Style = dict[str, Any]
 
 INK, SOFT, LINE, WASH, GREY = "#1c2430", "#566070", "#c9ced6", "#f1f3f6", "#8b939f"
 # Okabe and Ito's colours, with a wine red in place of their yellow, which is faint on white.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#994455")
-MARKERS = ("o", "^", "s", "D", "v", "P", "X")
-DASHES = ("-", (0, (5, 1.5)), (0, (1, 1)), (0, (5, 1, 1, 1)))
-GUIDE: Look = {"color": INK, "linewidth": 0.8, "linestyle": "--"}
+_MARKERS = ("o", "^", "s", "D", "v", "P", "X")
+_DASHES = ("-", (0, (5, 1.5)), (0, (1, 1)), (0, (5, 1, 1, 1)))
+GUIDE: Style = {"color": INK, "linewidth": 0.8, "linestyle": "--"}
 FONT_SIZE = 9
 
-SETTINGS: dict[Any, Any] = {
+_SETTINGS: dict[Any, Any] = {
     "text.parse_math": False,
     "text.color": INK,
     "font.size": FONT_SIZE,
@@ -52,33 +52,40 @@ SETTINGS: dict[Any, Any] = {
     **{f"{axis}tick.major.width": 0.6 for axis in "xy"},
 }
 
+WIDTH = 10.0
+LINE_HEIGHT = 0.2
+RIGHT_MARGIN = 0.12
+# Room above a panel for its heading, and below it for tick labels.
+HEADING, _TICKS = 0.26, 0.24
+_LONGEST_LABEL = 34
+
+# Points are located on a grid with this many cells across the figure.
+CELLS_ACROSS = 640
+MOST_NAMED_POINTS = 10_000
+_LARGE_IMAGE = re.compile(rb"(?<=image/png;base64,)[^\"]{12000,}")
+
+# matplotlib's settings are global, and a Dask worker runs its tasks in threads.
+_drawing = threading.Lock()
+
 
 def method_colour(method: str) -> str:
     """Each method keeps its colour from run to run. Unharmonized data are grey."""
     return COLOURS[list(METHODS).index(method) % len(COLOURS)] if method in METHODS else GREY
 
 
-def method_line(method: str) -> Look:
+def method_line(method: str) -> Style:
     place = list(METHODS).index(method) if method in METHODS else 0
-    return {"color": method_colour(method), "linestyle": DASHES[place % len(DASHES)], "lw": 1.5}
+    return {"color": method_colour(method), "linestyle": _DASHES[place % len(_DASHES)], "lw": 1.5}
 
 
-def group_style(position: int) -> Look:
+def group_style(position: int) -> Style:
     """A colour and marker, of which no pair repeats within 49 groups."""
     turn, colour = divmod(position, len(COLOURS))
-    return {"color": COLOURS[colour], "marker": MARKERS[(colour + turn) % len(MARKERS)]}
-
-
-WIDTH = 10.0
-LINE_HEIGHT = 0.2
-EDGE = 0.12
-# Room above a panel for its heading, and below it for tick labels.
-HEADING, TICKS = 0.26, 0.24
-LONGEST_LABEL = 34
+    return {"color": COLOURS[colour], "marker": _MARKERS[(colour + turn) % len(_MARKERS)]}
 
 
 @dataclass(frozen=True)
-class Spots:
+class NamedPoints:
     """Points of a panel, in its data coordinates, with what hovering over each should say."""
 
     panel: Axes
@@ -92,9 +99,9 @@ class Canvas:
 
     def __init__(self) -> None:
         self.figure = Figure((WIDTH, 1))
-        self.spots: list[Spots] = []
+        self.named_points: list[NamedPoints] = []
         self.depth = 0.04
-        # Of the clouds of points; everything else is drawn as vectors.
+        # Of the scattered points; everything else is drawn as vectors.
         self.dpi = 240
         self._top = Affine2D()
         self._inches = self._top + self.figure.dpi_scale_trans
@@ -114,14 +121,14 @@ class Canvas:
         gap: float = 0.2,
     ) -> list[Axes]:
         """Add a panel per heading, side by side, each as wide as one of ``columns``."""
-        step = (WIDTH - EDGE - left + gap) / (columns or len(headings))
+        step = (WIDTH - RIGHT_MARGIN - left + gap) / (columns or len(headings))
         self.depth += HEADING if any(headings) else 0.08
         panels = []
         for position, heading in enumerate(headings):
             start = left + position * step
             panels.append(self.panel(start, self.depth, step - gap, height))
             self.heading(start + (step - gap) / 2, self.depth - 0.07, heading, step - 0.08)
-        self.depth += height + TICKS
+        self.depth += height + _TICKS
         return panels
 
     def rows(self, headings: Sequence[str], columns: int, **layout: Any) -> list[Axes]:
@@ -136,13 +143,13 @@ class Canvas:
     def heading(self, x: float, y: float, text: str, room: float) -> None:
         if text:
             label = shortened(text)
-            size = min(FONT_SIZE, FONT_SIZE * room / text_width([label]))
+            size = min(FONT_SIZE, FONT_SIZE * room / _text_width([label]))
             self.write(x, y, label, ha="center", size=size)
 
     def axis_label(self, text: str, left: float) -> None:
         """Name the horizontal axis of the row above."""
-        middle = (left + WIDTH - EDGE) / 2
-        self.write(middle, self.depth + 0.12, printable(text), ha="center", color=SOFT)
+        middle = (left + WIDTH - RIGHT_MARGIN) / 2
+        self.write(middle, self.depth + 0.12, _printable(text), ha="center", color=SOFT)
         self.depth += LINE_HEIGHT + 0.04
 
     def side_label(self, text: str, top: float) -> None:
@@ -150,10 +157,10 @@ class Canvas:
         middle = (top + self.depth) / 2
         self.write(0.1, middle, text, rotation=90, ha="center", va="center", color=SOFT)
 
-    def key(self, entries: Sequence[tuple[str, Look]]) -> None:
+    def key(self, entries: Sequence[tuple[str, Style]]) -> None:
         """Add a legend of labels and line styles."""
         labels = [shortened(label) for label, _ in entries]
-        columns = min(len(labels), max(1, int((WIDTH - 2) / (text_width(labels) + 0.7))))
+        columns = min(len(labels), max(1, int((WIDTH - 2) / (_text_width(labels) + 0.7))))
         self.figure.legend(
             [Line2D([], [], **{"linestyle": "none", **style}) for _, style in entries],
             labels,
@@ -178,20 +185,20 @@ class Canvas:
             panel.set_position((left / WIDTH, bottom, width / WIDTH, height / depth))
 
 
-def printable(text: str) -> str:
+def _printable(text: str) -> str:
     """Control characters would make the SVG invalid."""
     return "".join(letter if letter.isprintable() else " " for letter in text)
 
 
 def shortened(label: str) -> str:
     """Cut a long label in the middle, since similar names tend to differ at either end."""
-    half = LONGEST_LABEL // 2
-    return printable(
-        label if len(label) <= LONGEST_LABEL else f"{label[:half]}…{label[1 - half :]}"
+    half = _LONGEST_LABEL // 2
+    return _printable(
+        label if len(label) <= _LONGEST_LABEL else f"{label[:half]}…{label[1 - half :]}"
     )
 
 
-def text_width(labels: Iterable[str]) -> float:
+def _text_width(labels: Iterable[str]) -> float:
     """The width of the widest label, in inches."""
     font = FontProperties(size=FONT_SIZE)
     measure = text_to_path.get_text_width_height_descent
@@ -199,20 +206,11 @@ def text_width(labels: Iterable[str]) -> float:
 
 
 def margin_for(labels: Iterable[str]) -> float:
-    return text_width(labels) + 0.2
+    return _text_width(labels) + 0.2
 
 
 def method_headings(methods: Iterable[str]) -> list[str]:
     return [method_name(method) for method in methods]
-
-
-# Points are located on a grid with this many cells across the figure.
-CELLS_ACROSS = 640
-MOST_NAMED_POINTS = 10_000
-LARGE_IMAGE = re.compile(rb"(?<=image/png;base64,)[^\"]{12000,}")
-
-# matplotlib's settings are global, and a Dask worker runs its tasks in threads.
-_drawing = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -228,7 +226,7 @@ class Picture:
 def export(task: tuple[Callable[[Canvas], None], str]) -> Picture:
     """Draw a figure, and stamp it with the sample that it shows, so that no copy loses that."""
     draw, stamp = task
-    with _drawing, matplotlib.style.context(["default", SETTINGS]), warnings.catch_warnings():
+    with _drawing, matplotlib.style.context(["default", _SETTINGS]), warnings.catch_warnings():
         # Text stays text, so the viewer's own fonts supply what matplotlib's lack.
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
         canvas = Canvas()
@@ -237,7 +235,7 @@ def export(task: tuple[Callable[[Canvas], None], str]) -> Picture:
         canvas.finish()
         buffer = BytesIO()
         canvas.figure.savefig(buffer, format="svg", dpi=canvas.dpi, metadata={"Date": None})
-    svg = LARGE_IMAGE.sub(_with_palette, buffer.getvalue())
+    svg = _LARGE_IMAGE.sub(_with_palette, buffer.getvalue())
     return Picture(svg, canvas.figure.get_figheight() / WIDTH, *_named_cells(canvas))
 
 
@@ -253,10 +251,10 @@ def _named_cells(canvas: Canvas) -> tuple[np.ndarray, np.ndarray]:
 
     That bounds the page's size, and a point that stands apart always keeps its name.
     """
-    if not canvas.spots:
+    if not canvas.named_points:
         return np.empty((0, 2), int), np.empty(0, object)
-    places = np.concatenate([_places(spots) for spots in canvas.spots])[::-1]
-    names = np.concatenate([spots.names for spots in canvas.spots])[::-1]
+    places = np.concatenate([_places(points) for points in canvas.named_points])[::-1]
+    names = np.concatenate([points.names for points in canvas.named_points])[::-1]
     known = np.isfinite(places).all(axis=1)
     cells, block = places[known].astype(int), 1
     while len(first := _first_in_each(cells // block)) > MOST_NAMED_POINTS:
@@ -264,9 +262,9 @@ def _named_cells(canvas: Canvas) -> tuple[np.ndarray, np.ndarray]:
     return cells[first], names[known][first]
 
 
-def _places(spots: Spots) -> np.ndarray:
-    page = spots.panel.figure.bbox
-    x, y = spots.panel.transData.transform(np.column_stack([spots.x, spots.y])).T
+def _places(points: NamedPoints) -> np.ndarray:
+    page = points.panel.figure.bbox
+    x, y = points.panel.transData.transform(np.column_stack([points.x, points.y])).T
     return np.column_stack([x, page.height - y]) * CELLS_ACROSS / page.width
 
 

@@ -12,10 +12,10 @@ from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 
 from connharm.report.plots.canvas import (
-    EDGE,
     HEADING,
     LINE,
     LINE_HEIGHT,
+    RIGHT_MARGIN,
     SOFT,
     WIDTH,
     Canvas,
@@ -24,17 +24,17 @@ from connharm.report.plots.canvas import (
 )
 from connharm.report.plots.scales import tick_label
 
-LARGEST_TILE = 2.1
-CELLS_PER_INCH = 80
-MOST_CELLS = 200_000
+_LARGEST_TILE = 2.1
+_CELLS_PER_INCH = 80
+_MOST_CELLS = 200_000
 # Few shades compress well, and the eye tells no more apart.
-SHADES = 31
-GAP = 0.06
+_SHADES = 31
+_GAP = 0.06
 SHARED_CELLS = "Where edges share a pixel, it shows the most extreme."
 
 
 @dataclass(frozen=True)
-class Tiles:
+class MatrixGrid:
     """A ``value`` per edge: ``row`` and ``column`` name its tile, and ``a`` and ``b`` its nodes.
 
     ``remarks`` stand below the columns that they name.
@@ -58,45 +58,45 @@ class Tiles:
     def reach(self) -> float:
         return float(np.nan_to_num(self.edges["value"].abs().max())) or 1.0
 
-    def widest(self) -> "Tiles":
+    def widest(self) -> "MatrixGrid":
         """Swap rows and columns if that fits the page's width better."""
         if len(self.rows) <= len(self.columns):
             return self
         return replace(self, edges=self.edges.rename(columns={"row": "column", "column": "row"}))
 
 
-def matrix_grids(canvas: Canvas, grids: Sequence[Tiles]) -> None:
+def matrix_grids(canvas: Canvas, grids: Sequence[MatrixGrid]) -> None:
     """Draw each grid with its own colour bar: side by side if they fit, and else stacked."""
     top, share = canvas.depth, WIDTH / len(grids)
-    abreast = all(len(tiles.columns) * LARGEST_TILE < share for tiles in grids)
-    for place, tiles in enumerate(grids):
+    abreast = all(len(grid.columns) * _LARGEST_TILE < share for grid in grids)
+    for place, grid in enumerate(grids):
         if abreast:
             canvas.depth = top
-        _grid(canvas, tiles, *((place * share, share) if abreast else (0, WIDTH)))
+        _grid(canvas, grid, *((place * share, share) if abreast else (0, WIDTH)))
 
 
-def _grid(canvas: Canvas, tiles: Tiles, start: float, room: float) -> None:
-    margin = margin_for(tiles.rows)
-    step = min(LARGEST_TILE, (room - EDGE - margin) / len(tiles.columns))
-    width, height = step * len(tiles.columns), step * len(tiles.rows)
-    left, middle = start + max(margin, (room - width) / 2), step / (1 + GAP) / 2
-    top = _headings(canvas, tiles.columns, left + middle, step)
-    finest = min(step * CELLS_PER_INCH, np.sqrt(MOST_CELLS / len(tiles.rows) / len(tiles.columns)))
-    _paint(canvas.panel(left, top, width, height), tiles, min(tiles.nodes, int(finest)))
-    for row, label in enumerate(tiles.rows):
+def _grid(canvas: Canvas, grid: MatrixGrid, start: float, room: float) -> None:
+    margin = margin_for(grid.rows)
+    step = min(_LARGEST_TILE, (room - RIGHT_MARGIN - margin) / len(grid.columns))
+    width, height = step * len(grid.columns), step * len(grid.rows)
+    left, middle = start + max(margin, (room - width) / 2), step / (1 + _GAP) / 2
+    top = _headings(canvas, grid.columns, left + middle, step)
+    finest = min(step * _CELLS_PER_INCH, np.sqrt(_MOST_CELLS / len(grid.rows) / len(grid.columns)))
+    _paint(canvas.panel(left, top, width, height), grid, min(grid.nodes, int(finest)))
+    for row, label in enumerate(grid.rows):
         canvas.write(
             left - 0.08, top + row * step + middle, shortened(label), ha="right", va="center"
         )
-    canvas.depth = top + height + (LINE_HEIGHT - 0.04 if tiles.remarks else 0)
-    for label, remark in tiles.remarks.items():
-        x = left + tiles.columns.index(label) * step + middle
+    canvas.depth = top + height + (LINE_HEIGHT - 0.04 if grid.remarks else 0)
+    for label, remark in grid.remarks.items():
+        x = left + grid.columns.index(label) * step + middle
         canvas.write(x, top + height - step + 2 * middle + 0.15, remark, ha="center")
-    _colour_bar(canvas, tiles, left + width / 2)
+    _colour_bar(canvas, grid, left + width / 2)
 
 
-def _paint(panel: Axes, tiles: Tiles, cells: int) -> None:
-    pitch = cells + max(1, round(GAP * cells))
-    image = _colours(_warped(_mosaic(tiles, cells, pitch) / tiles.reach), tiles.signed)
+def _paint(panel: Axes, grid: MatrixGrid, cells: int) -> None:
+    pitch = cells + max(1, round(_GAP * cells))
+    image = _colours(_warped(_mosaic(grid, cells, pitch) / grid.reach), grid.signed)
     height, width = image.shape[:2]
     panel.set_axis_off()
     panel.imshow(image, interpolation="none", aspect="auto", extent=(0, width, height, 0))
@@ -122,13 +122,13 @@ def _headings(canvas: Canvas, labels: Sequence[str], first: float, step: float) 
     return top
 
 
-def _mosaic(tiles: Tiles, cells: int, pitch: int) -> np.ndarray:
+def _mosaic(grid: MatrixGrid, cells: int, pitch: int) -> np.ndarray:
     """Where several edges share a cell, it shows the most extreme."""
-    edges = tiles.edges.dropna(subset="value")
-    top = pitch * pd.Index(tiles.rows).get_indexer(edges["row"])
-    left = pitch * pd.Index(tiles.columns).get_indexer(edges["column"])
-    a, b = (edges[end].to_numpy() * cells // tiles.nodes for end in "ab")
-    shape = (pitch * len(tiles.rows), pitch * len(tiles.columns))
+    edges = grid.edges.dropna(subset="value")
+    top = pitch * pd.Index(grid.rows).get_indexer(edges["row"])
+    left = pitch * pd.Index(grid.columns).get_indexer(edges["column"])
+    a, b = (edges[end].to_numpy() * cells // grid.nodes for end in "ab")
+    shape = (pitch * len(grid.rows), pitch * len(grid.columns))
     lowest, highest = np.full(shape, np.nan), np.full(shape, np.nan)
     for place in ((top + a, left + b), (top + b, left + a)):
         np.fmin.at(lowest, place, edges["value"].to_numpy(float))
@@ -143,18 +143,18 @@ def _warped(shares: np.ndarray) -> np.ndarray:
 
 def _colours(positions: np.ndarray, signed: bool) -> np.ndarray:
     shades = (
-        colormaps["RdBu_r" if signed else "YlGnBu"].resampled(SHADES).with_extremes(bad="white")
+        colormaps["RdBu_r" if signed else "YlGnBu"].resampled(_SHADES).with_extremes(bad="white")
     )
     return shades((positions + 1) / 2 if signed else positions, bytes=True)
 
 
-def _colour_bar(canvas: Canvas, tiles: Tiles, middle: float) -> None:
-    start, reach = -1 if tiles.signed else 0, tiles.reach
+def _colour_bar(canvas: Canvas, grid: MatrixGrid, middle: float) -> None:
+    start, reach = -1 if grid.signed else 0, grid.reach
     bar = canvas.panel(middle - 1.6, canvas.depth + 0.04, 3.2, 0.09)
-    shades = _colours(np.linspace(start, 1, SHADES)[None], tiles.signed)
+    shades = _colours(np.linspace(start, 1, _SHADES)[None], grid.signed)
     bar.imshow(shades, interpolation="none", aspect="auto", extent=(start, 1, 0, 1))
     values = np.array([float(f"{reach * p * abs(p):.2g}") for p in np.linspace(start, 1, 5)])
     bar.set_xticks(np.clip(_warped(values / reach), -1, 1), [tick_label(v) for v in values])
     bar.set(yticks=[], xlim=(start, 1), ylim=(0, 1), frame_on=False)
-    canvas.write(middle, canvas.depth + 0.5, tiles.label, ha="center", color=SOFT)
+    canvas.write(middle, canvas.depth + 0.5, grid.label, ha="center", color=SOFT)
     canvas.depth += 0.6

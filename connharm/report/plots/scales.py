@@ -12,9 +12,9 @@ from matplotlib.transforms import ScaledTranslation
 
 from connharm.report.plots.canvas import FONT_SIZE, WASH, shortened
 
-PADDING = 0.04
+_PADDING = 0.04
 # Beyond this ratio, a linear axis would squeeze most values into a corner.
-LOG_RATIO = 50
+_LOG_RATIO = 50
 
 
 @dataclass(frozen=True)
@@ -32,11 +32,11 @@ class Scale:
         numbers = np.concatenate([np.ravel(np.asarray(value, dtype=float)) for value in values])
         numbers = numbers[np.isfinite(numbers)]
         low, high = (numbers.min(), numbers.max()) if len(numbers) else (0.0, 1.0)
-        if may_log and low > 0 and high > LOG_RATIO * low:
-            margin = (high / low) ** PADDING
+        if may_log and low > 0 and high > _LOG_RATIO * low:
+            margin = (high / low) ** _PADDING
             return cls(low / margin, high * margin, log=True)
         span = high - low if high - low > 1e-9 * abs(high) else abs(high) or 1.0
-        return cls(low - PADDING * span, high + PADDING * span, spare=headroom * span)
+        return cls(low - _PADDING * span, high + _PADDING * span, spare=headroom * span)
 
     def ticks(self, most: int) -> np.ndarray:
         low, high = np.log10([self.low, self.high]) if self.log else (self.low, self.high)

@@ -1,6 +1,7 @@
-"""Figures of many points. These are rasterized, so that a figure's size has a bound."""
+"""Figures of points and lines. Points are rasterized, so that a figure's size has a bound."""
 
 from collections.abc import Mapping, Sequence
+from math import ceil
 
 import numpy as np
 import pandas as pd
@@ -10,8 +11,8 @@ from connharm.report.plots.canvas import (
     GUIDE,
     INK,
     Canvas,
-    Look,
-    Spots,
+    NamedPoints,
+    Style,
     group_style,
     margin_for,
     method_colour,
@@ -19,12 +20,12 @@ from connharm.report.plots.canvas import (
 )
 from connharm.report.plots.scales import Scale, label_room, lanes, remark, tick_count
 
-FLAGGED: Look = {"color": INK, "marker": "x", "markersize": 4, "markeredgewidth": 0.9}
-MEDIAN: Look = {"color": INK, "marker": "|", "markersize": 11, "markeredgewidth": 1.4}
-CENTRE: Look = {"markersize": 7, "markeredgecolor": INK, "markeredgewidth": 0.7}
+_FLAGGED: Style = {"color": INK, "marker": "x", "markersize": 4, "markeredgewidth": 0.9}
+_MEDIAN: Style = {"color": INK, "marker": "|", "markersize": 11, "markeredgewidth": 1.4}
+_CENTRE: Style = {"markersize": 7, "markeredgecolor": INK, "markeredgewidth": 0.7}
 # Above these numbers of points in a figure, soft edges and then fine detail only cost space.
-CROWD, THRONG = 8_000, 30_000
-THRONG_DPI = 120
+_MANY_POINTS, _VERY_MANY_POINTS = 8_000, 30_000
+_COARSE_DPI = 120
 
 
 def strips(
@@ -55,16 +56,16 @@ def strips(
             style = dots | {"color": method_colour(method)}
             _strip(canvas, panel, own.assign(x=own[column]), names, style)
         canvas.axis_label(label + " (log scale)" * scale.log, left)
-    canvas.key([("median", MEDIAN), *([(flagged_means, FLAGGED)] if flagged_means else [])])
+    canvas.key([("median", _MEDIAN), *([(flagged_means, _FLAGGED)] if flagged_means else [])])
 
 
-def _strip(canvas: Canvas, panel: Axes, rows: pd.DataFrame, names: list[str], style: Look) -> None:
+def _strip(canvas: Canvas, panel: Axes, rows: pd.DataFrame, names: list[str], style: Style) -> None:
     flagged = rows["flagged"].to_numpy(bool) if "flagged" in rows else np.zeros(len(rows), bool)
     _points(canvas, panel, rows[~flagged], style)
-    _points(canvas, panel, rows[flagged], FLAGGED | {"antialiased": style["antialiased"]})
+    _points(canvas, panel, rows[flagged], _FLAGGED | {"antialiased": style["antialiased"]})
     by_lane = rows.groupby("lane")
     medians = by_lane["x"].median().reindex(names).to_numpy(float)
-    panel.plot(medians, np.arange(len(names)), linestyle="none", **MEDIAN)
+    panel.plot(medians, np.arange(len(names)), linestyle="none", **_MEDIAN)
     for lane, text in by_lane["remark"].first().items() if "remark" in rows else ():
         remark(panel, names.index(lane), text)
 
@@ -97,7 +98,7 @@ def scatters(
         for site, points in _visible(own, across, upward).groupby("site"):
             _points(canvas, panel, points, dots | group_style(site))
         for site, x, y in own.groupby("site")[["x", "y"]].median().itertuples() if centres else ():
-            panel.plot(x, y, **group_style(site), **CENTRE)
+            panel.plot(x, y, **group_style(site), **_CENTRE)
         if guide_slope is not None:
             ends = np.array([across.low, across.high])
             panel.plot(ends, guide_slope * ends, **GUIDE)
@@ -108,7 +109,7 @@ def scatters(
 
 def _visible(rows: pd.DataFrame, across: Scale, upward: Scale) -> pd.DataFrame:
     """Leave out points that others would cover, at random, so that no site hides the rest."""
-    if len(rows) <= CROWD:
+    if len(rows) <= _MANY_POINTS:
         return rows
     rows = rows.sample(frac=1, random_state=0)
     x, y = (
@@ -118,21 +119,42 @@ def _visible(rows: pd.DataFrame, across: Scale, upward: Scale) -> pd.DataFrame:
     return rows[~(1000 * x + y).duplicated()]
 
 
-def _dots(canvas: Canvas, count: int, room: float) -> Look:
+def _dots(canvas: Canvas, count: int, room: float) -> Style:
     """The style of a figure's points: the more of them share the room, the smaller each is."""
-    if count > THRONG:
-        canvas.dpi = THRONG_DPI
+    if count > _VERY_MANY_POINTS:
+        canvas.dpi = _COARSE_DPI
     return {
         "marker": "o",
         "markersize": float(np.clip(75 * np.sqrt(room / max(count, 1)), 1.8, 4.5)),
         "markeredgewidth": 0,
-        "alpha": 0.7 if count <= CROWD else 1,
-        "antialiased": count <= CROWD,
+        "alpha": 0.7 if count <= _MANY_POINTS else 1,
+        "antialiased": count <= _MANY_POINTS,
     }
 
 
-def _points(canvas: Canvas, panel: Axes, rows: pd.DataFrame, style: Look) -> None:
+def _points(canvas: Canvas, panel: Axes, rows: pd.DataFrame, style: Style) -> None:
     x, y = rows["x"].to_numpy(float), rows["y"].to_numpy(float)
     panel.plot(x, y, linestyle="none", rasterized=True, **style)
     if "name" in rows:
-        canvas.spots.append(Spots(panel, x, y, rows["name"].to_numpy()))
+        canvas.named_points.append(NamedPoints(panel, x, y, rows["name"].to_numpy()))
+
+
+def curves(
+    canvas: Canvas,
+    rows: pd.DataFrame,
+    styles: Mapping[str, Style],
+    labels: tuple[str, str],
+) -> None:
+    """Draw ``y`` against ``x`` in a panel per ``heading``, with a line in each ``line``'s style."""
+    headings, top, left = list(rows["heading"].unique()), canvas.depth, 0.72
+    columns = ceil(len(headings) / ceil(len(headings) / 5))
+    across, upward = Scale.over(rows["x"], may_log=True), Scale.over(rows["y"], 0)
+    panels = canvas.rows(headings, columns, height=1.5, left=left)
+    for place, (_, own) in enumerate(rows.groupby("heading", sort=False)):
+        across.across(panels[place], tick_count(columns) + 1)
+        upward.upward(panels[place], labelled=place % columns == 0)
+        for line, points in own.groupby("line", sort=False):
+            panels[place].plot(points["x"].to_numpy(), points["y"].to_numpy(), **styles[line])
+    canvas.side_label(labels[1], top)
+    canvas.axis_label(labels[0], left)
+    canvas.key(list(styles.items()))

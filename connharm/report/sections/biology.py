@@ -6,27 +6,35 @@ from functools import partial
 import pandas as pd
 
 from connharm.report.plots.canvas import GUIDE, method_line
-from connharm.report.plots.curves import curves
-from connharm.report.plots.matrices import SHARED_CELLS, Tiles, matrix_grids
+from connharm.report.plots.matrices import SHARED_CELLS, MatrixGrid, matrix_grids
+from connharm.report.plots.scatter import curves
 from connharm.report.sections.items import Chart, Item, Section, listing, pair_names
 from connharm.results.record import Results
 from connharm.results.table import UNHARMONIZED
 from connharm.stats import SIGNIFICANCE
 from connharm.wording import fixed, method_name, percent
 
-POOLED = "all sites pooled"
+_POOLED = "all sites pooled"
 
 
 def _with_pooled(results: Results, rows: pd.DataFrame) -> pd.DataFrame:
     rows = results.by_site(rows)
-    return rows.assign(site=rows["site"].where(rows["scope"] == "within", POOLED))
+    return rows.assign(site=rows["site"].where(rows["scope"] == "within", _POOLED))
+
+
+def _compared(rows: pd.DataFrame) -> pd.DataFrame:
+    """Within a site, the unharmonized data are only what the others are compared with."""
+    return rows[(rows["method"] != UNHARMONIZED) | (rows["scope"] != "within")]
+
+
+def _by_pair(rows: pd.DataFrame) -> pd.DataFrame:
+    return rows.assign(sites=pair_names(rows)).sort_values("sites", kind="stable")
 
 
 def _concordance(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
     rows = _with_pooled(results, rows)
     rows = rows.assign(heading=rows["site"], x=rows["top"], line=rows["method"].map(method_name))
-    # Within a site, the unharmonized ranking is the one that the others are compared with.
-    compared = rows[(rows["method"] != UNHARMONIZED) | (rows["scope"] != "within")]
+    compared = _compared(rows)
     chance = rows.drop_duplicates(["heading", "x"]).assign(line="chance")
     lines = pd.concat(
         [chance.assign(y=chance["chance"]), compared.assign(y=compared["concordance"])]
@@ -58,14 +66,14 @@ def _age_edges(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
         column=("change: " + rows["method"]).mask(is_raw, "ρ, unharmonized"),
         value=rows["change"].mask(is_raw, rows["rho"].where(rows["p"] < SIGNIFICANCE)),
     )
-    tiles = Tiles(cells, results.run["nodes"], "Spearman’s ρ with age, or its change", True)
+    grid = MatrixGrid(cells, results.run["nodes"], "Spearman’s ρ with age, or its change", True)
     yield Chart(
         "ageedges",
         "Each edge’s correlation with age, and how it changed",
         "The unharmonized correlations with p < 0.05, given sex, and the change in every edge’s "
         f"correlation under each method. {SHARED_CELLS}",
         "Changes that are much paler than the correlations.",
-        partial(matrix_grids, grids=[tiles.widest()]),
+        partial(matrix_grids, grids=[grid.widest()]),
     )
 
 
@@ -74,7 +82,7 @@ def _age(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
     yield listing(
         results,
         "age",
-        rows[(rows["method"] != UNHARMONIZED) | (rows["scope"] != "within")],
+        _compared(rows),
         "Age associations that survive",
         "The true positive rate, at p < 0.05. Where age has little effect, most of these edges "
         "are significant by chance, and come and go with any small change.",
@@ -96,7 +104,7 @@ def _age_distance(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
     yield listing(
         results,
         "agedistance",
-        rows.assign(sites=pair_names(rows)).sort_values("sites", kind="stable"),
+        _by_pair(rows),
         "Distance between the sites’ age correlations",
         "Sites may truly differ in how edges change with age, so the distance should not change.",
         {
@@ -132,7 +140,7 @@ def _travellers(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
     yield listing(
         results,
         "travellers",
-        rows.assign(sites=pair_names(rows)).sort_values("sites", kind="stable"),
+        _by_pair(rows),
         "Do travelling subjects agree across sites?",
         "The difference should fall towards that between sessions at one site, the ratio should "
         "near 1, and the ICC should rise.",
@@ -148,7 +156,7 @@ def _travellers(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
     )
 
 
-SECTION = Section(
+BIOLOGY_SECTION = Section(
     "biology",
     "Biology",
     "A constant output has no site effect either, so what tells people apart must stay.",

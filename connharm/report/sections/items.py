@@ -12,8 +12,8 @@ from connharm.results.record import Results
 from connharm.results.table import EVERYONE, MATCHED
 from connharm.wording import MISSING, fixed, method_name, number
 
-MOST_ROWS = 200
-MOST_OPEN_ROWS = 16
+_MOST_ROWS = 200
+_MOST_OPEN_ROWS = 16
 
 Format = Callable[[Any], str]
 
@@ -122,12 +122,12 @@ def listing(
     for name, look in columns.items():
         if rows[name].isna().all():
             continue
-        values = rows[name].head(MOST_ROWS)
+        values = rows[name].head(_MOST_ROWS)
         is_number = pd.api.types.is_any_real_numeric_dtype(values)
         heading, write = (look, _usual_format(values, is_number)) if isinstance(look, str) else look
         described.append(Column(heading, meanings.get(name, ""), is_number))
         cells.append([MISSING if pd.isna(value) else write(value) for value in values])
-    folded = folded or len(rows) > MOST_OPEN_ROWS
+    folded = folded or len(rows) > _MOST_OPEN_ROWS
     lines = list(zip(*cells, strict=True))
     return Listing(title, caption, described, lines, len(rows), source, folded)
 

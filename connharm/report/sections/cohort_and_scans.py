@@ -1,4 +1,4 @@
-"""Every scan before and after, and what each method did to each site."""
+"""Who is in the cohort, what became of every scan, and what the evaluation did not look at."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -10,7 +10,87 @@ from connharm.report.plots.scatter import scatters, strips
 from connharm.report.sections.items import Chart, Format, Item, Section, listing
 from connharm.results.record import Results
 from connharm.results.table import UNHARMONIZED
-from connharm.wording import fixed, percent
+from connharm.wording import fixed, listed, number, p_value, percent
+
+
+def _sites(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
+    optional = {"repeated_people": "Rescanned", "travellers": "Also at another site"}
+    columns = {"site": "Site", "people": "People", "scans": "Scans"}
+    if results.settings["fit_on"]:
+        columns["fitted_people"] = f"With {results.settings['fit_on']}"
+    columns |= {name: heading for name, heading in optional.items() if rows[name].any()}
+    for covariate, cells in _covariates_by_site(results).items():
+        rows = rows.assign(**{f"covariate {covariate}": rows["site"].map(cells)})
+        columns[f"covariate {covariate}"] = covariate
+    caption = "Numbers are the mean ± SD and the range, over people."
+    yield listing(results, "sites", rows, "The sites", caption, columns)
+
+
+def _covariates_by_site(results: Results) -> dict[str, dict[str, str]]:
+    parts: dict[str, dict[str, list[str]]] = {}
+    for row in results.records("covariates"):
+        if row["people"]:
+            parts.setdefault(row["column"], {}).setdefault(row["site"], []).append(
+                _covariate_cell(row)
+            )
+    return {
+        column: {site: listed(texts, most=5) for site, texts in sites.items()}
+        for column, sites in parts.items()
+    }
+
+
+def _covariate_cell(row: dict) -> str:
+    if pd.isna(row["mean"]):
+        return f"{percent(row['share'])} {row['level']}"
+    mean, sd, low, high = (number(row[name]) for name in ("mean", "sd", "min", "max"))
+    return f"{mean} ± {sd} ({low} to {high})"
+
+
+def _ages(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
+    rows = rows[rows["method"] == UNHARMONIZED].drop_duplicates(["participant_id", "site"])
+    rows = results.by_site(rows.dropna(subset="age"))
+    if rows["age"].nunique() > 1:
+        points = rows.assign(lane=rows["site"], name=rows["scan_id"])
+        yield Chart(
+            "ages",
+            "Age by site",
+            "One point per person, at their first scan there.",
+            "Ranges that overlap. Where they do not, no method can tell age from site.",
+            partial(strips, rows=points, values={"age": "Age"}, headed=False),
+        )
+
+
+def _confounding(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
+    yield listing(
+        results,
+        "confounding",
+        rows,
+        "Is site confounded with biology?",
+        "0% is a balanced design. Harmonization removes about this share of the effect of a "
+        "covariate that is not protected.",
+        {
+            "column": "Covariate",
+            "protected": "Protected",
+            "people": "People",
+            "share_explained": ("Explained by site", percent),
+            "p": ("p", p_value),
+        },
+    )
+
+
+def _excluded(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
+    caption = "They are in no fit, no output and no figure."
+    columns = {"scan_id": "Scan", "reason": "Reason"}
+    yield listing(results, "excluded", rows, "Scans that were left out", caption, columns)
+
+
+COHORT_SECTION = Section(
+    "cohort",
+    "Cohort",
+    "Harmonization can separate site from biology only as far as the sites’ people are alike.",
+    [("sites", _sites), ("scans", _ages), ("confounding", _confounding), ("excluded", _excluded)],
+    topics=["small site", "confounding", "range", "left out"],
+)
 
 
 def _weights(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
@@ -116,7 +196,7 @@ def _model(method: str, results: Results, rows: pd.DataFrame) -> Iterator[Item]:
     yield listing(results, source, results.by_site(rows), title, caption, columns, folded)
 
 
-SECTION = Section(
+SCANS_SECTION = Section(
     "scans",
     "Scans",
     "Every scan as it was written. “Unharmonized” is the input after the thresholds and the mask.",
@@ -129,4 +209,18 @@ SECTION = Section(
         *((f"model{desc_label(method)}", partial(_model, method)) for method in METHODS),
     ],
     topics=["outliers", "empty regions", "zeroing", "inflation", "thin edges", "model"],
+)
+
+
+def _notes(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
+    columns = {"check": "Check", "kind": "Was", "text": "Why", "remedy": "To get more"}
+    rows = rows.fillna({"remedy": ""})
+    yield listing(results, "notes", rows, "Checks that were skipped or narrowed", "", columns)
+
+
+COVERAGE_SECTION = Section(
+    "coverage",
+    "Sampled or skipped",
+    "Sampling concerns the evaluation alone: every scan was harmonized.",
+    [("notes", _notes)],
 )

@@ -1,13 +1,16 @@
-"""Site effects on graph measures (Shen et al., figures 4 and 5; Newlin et al., figure 4)."""
+"""Site effects on graph measures, and the VAE's own evaluation, which is made on them.
+
+These follow Shen et al., figures 4 and 5, and Newlin et al., figures 3 and 4.
+"""
 
 from collections.abc import Iterator
 from functools import partial
 
+import numpy as np
 import pandas as pd
 
 from connharm.graph import counted_once
-from connharm.report.plots.bars import bar_columns
-from connharm.report.plots.curves import paired_histograms
+from connharm.report.plots.bars import bar_columns, forest_plot, paired_histograms
 from connharm.report.plots.scatter import strips
 from connharm.report.sections.items import (
     Chart,
@@ -20,9 +23,20 @@ from connharm.report.sections.items import (
 )
 from connharm.results.record import Results
 from connharm.stats import SIGNIFICANCE
-from connharm.wording import fixed
+from connharm.wording import counted, fixed, p_value, percent
 
-LARGE_D = 0.5
+_LARGE_D = 0.5
+
+_VAE_SOURCES = {
+    "unharmonized": "unharmonized",
+    "recomputed": "from the harmonized matrices",
+    "predicted": "predicted by the heads",
+}
+_VAE_HEADS = {
+    "sex_accuracy": "Sex: share right",
+    "age_mae": "Age: mean absolute error, years",
+    "age_rmse": "Age: root mean square error, years",
+}
 
 
 def _effect_size(rows: pd.DataFrame) -> tuple[pd.Series, str]:
@@ -34,7 +48,7 @@ def _each_measure_once(rows: pd.DataFrame) -> pd.DataFrame:
     return rows[rows["measure"].isin(counted_once(rows["measure"]))]
 
 
-def _divided(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
+def _only_relative(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
     if results.only_relative:
         yield Remark(
             "An earlier connharm wrote these tables. The measures that this page calls relative "
@@ -44,7 +58,7 @@ def _divided(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
         )
 
 
-def _global(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
+def _global_effects(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
     rows = _each_measure_once(rows)
     value, label = _effect_size(rows)
     lane = rows["measure"].map(measure_title)
@@ -68,7 +82,7 @@ def _hemispheres(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
         )
 
 
-def _nodal(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
+def _nodal_effects(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
     rows = _each_measure_once(rows)
     value, label = _effect_size(rows)
     flagged = rows["p"] < SIGNIFICANCE
@@ -95,7 +109,7 @@ def _nodal(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
     )
 
 
-def _matched(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
+def _matched_sites(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
     first = rows.loc[rows["pairs"].idxmax()]
     sites = {"site_a": first["site_a"], "site_b": first["site_b"]}
     effects = rows[(rows["site_a"] == first["site_a"]) & (rows["site_b"] == first["site_b"])]
@@ -128,9 +142,9 @@ def _matched(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
     )
 
 
-def _all_pairs(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
+def _all_matched_sites(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
     rows = rows.assign(
-        sites=pair_names(rows), large=rows["d"].abs() > LARGE_D, found=rows["p"] < SIGNIFICANCE
+        sites=pair_names(rows), large=rows["d"].abs() > _LARGE_D, found=rows["p"] < SIGNIFICANCE
     )
     counts = rows.groupby(["sites", "method", "pairs"], sort=False).agg(
         measures=("d", "count"), large=("large", "sum"), found=("found", "sum")
@@ -148,24 +162,102 @@ def _all_pairs(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
             "pairs": "Matched pairs",
             "method": "Method",
             "measures": "Measures",
-            "large": f"|d| > {LARGE_D}",
+            "large": f"|d| > {_LARGE_D}",
             "found": "p < 0.05",
         },
         folded=True,
     )
 
 
-SECTION = Section(
+GRAPH_SECTION = Section(
     "graph",
     "Graph measures",
     "Harmonized edges need not give harmonized graph measures, so both papers test those too.",
     [
-        ("graphscans", _divided),
-        ("grapheffects", _global),
+        ("graphscans", _only_relative),
+        ("grapheffects", _global_effects),
         ("graphscans", _hemispheres),
-        ("nodeeffects", _nodal),
-        ("matchedeffects", _matched),
-        ("matchedeffects", _all_pairs),
+        ("nodeeffects", _nodal_effects),
+        ("matchedeffects", _matched_sites),
+        ("matchedeffects", _all_matched_sites),
     ],
     in_sample=True,
+)
+
+
+def _vae_matched(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
+    first = rows.iloc[0]
+    points = rows.rename(
+        columns={"abs_d": "value", "abs_d_min": "low", "abs_d_max": "high"}
+    ).assign(
+        lane=rows["measure"].map(measure_title),
+        heading=rows["source"].map(_VAE_SOURCES),
+        filled=True,
+    )
+    yield Chart(
+        "vae",
+        "Difference between two sites’ matched people",
+        f"{counted(first['pairs'], 'pair')} from {first['site_a']} and {first['site_b']}: the mean "
+        f"and range over {counted(rows['bootstraps'].max(), 'training run')}. The heads’ values "
+        "are predictions, and no property of any matrix that was written.",
+        f"|d| below 0.2, or near the {fixed(first['abs_d_chance'])} that chance gives for this "
+        "many pairs, together with a high agreement below.",
+        partial(forest_plot, rows=points, label="|Cohen’s d|", guide=first["abs_d_chance"]),
+    )
+    agreement = points[points["source"] != "unharmonized"].assign(low=np.nan, high=np.nan)
+    yield Chart(
+        "vaeagreement",
+        "What those values keep of people’s differences",
+        "Their correlation with the unharmonized values, within sites.",
+        "Points near 1. Near 0, a small |d| was bought by losing the person.",
+        partial(
+            forest_plot,
+            rows=agreement.assign(value=agreement["agreement"]),
+            label="Correlation",
+            guide=1,
+        ),
+    )
+    yield listing(
+        results,
+        "vaematched",
+        rows.sort_values("measure", kind="stable"),
+        "Each measure over the training runs",
+        "p is that of a Mann–Whitney test between the two sites.",
+        {
+            "measure": ("Measure", measure_title),
+            "source": ("Values", _VAE_SOURCES.__getitem__),
+            "abs_d": ("|d|", fixed),
+            "abs_d_sd": ("SD over runs", fixed),
+            "p_median": ("Median p", p_value),
+            "significant_share": ("Runs with p < 0.05", percent),
+            "agreement": ("Agreement", fixed),
+        },
+    )
+
+
+def _vae_heads(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
+    yield listing(
+        results,
+        "vaeheads",
+        rows,
+        "Does the latent code hold sex and age?",
+        "Only as far as its heads beat guessing the commoner sex or the mean age.",
+        {
+            "figure": ("Head", _VAE_HEADS.__getitem__),
+            "value": ("Mean over runs", fixed),
+            "value_sd": ("SD", fixed),
+            "baseline": ("Guessing", fixed),
+        },
+    )
+
+
+def _vae_notes(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
+    return map(Remark, rows["note"])
+
+
+VAE_SECTION = Section(
+    "vae",
+    "VAE",
+    "Newlin et al. judge their autoencoder on people of two sites who are matched on age and sex.",
+    [("vaematched", _vae_matched), ("vaeheads", _vae_heads), ("vaenotes", _vae_notes)],
 )

@@ -1,0 +1,252 @@
+"""Site effects on the edges, and which distribution describes them.
+
+These follow Shen et al.: figure 3 and table 3, and figures 2 and S2.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+
+import pandas as pd
+
+from connharm.report.plots.bars import bar_columns, forest_plot
+from connharm.report.plots.canvas import group_style
+from connharm.report.plots.matrices import SHARED_CELLS, MatrixGrid, matrix_grids
+from connharm.report.plots.scatter import curves, scatters
+from connharm.report.sections.items import Chart, Item, Remark, Section, listing, pair_names
+from connharm.results.record import Results
+from connharm.stats import SIGNIFICANCE
+from connharm.wording import method_name, p_value, percent
+
+_MOST_PAIRS = 15
+_TESTS = {
+    "kruskal": ("kruskal_h", "Level", "Kruskal–Wallis H"),
+    "brown_forsythe": ("brown_forsythe_f", "Spread", "Brown–Forsythe F"),
+}
+
+_DISTRIBUTION_NAMES = {"normal": "normal", "lognormal": "log-normal", "gamma": "gamma"}
+_KS_DISTANCE = "Kolmogorov–Smirnov distance"
+
+
+def _site_means(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
+    lacking = rows["m"].isna() & (rows["mean"] == 0)
+    unshown = " An edge that a site wholly lacks has no ratio, and is not shown." * bool(
+        lacking.any()
+    )
+    # There may be millions of rows, and categories are much quicker to sort and name than text.
+    rows = rows.dropna(subset="m").astype({"method": "category", "site": "category"})
+    if rows.empty:
+        return
+    points = rows[["method", "site"]].assign(x=rows["a"], y=rows["m"])
+    labels = ("A: the edge’s mean weight (log₂)", "M: site over the others (log₂)")
+    yield Chart(
+        "ma",
+        "MA plot of each site against the others",
+        f"One point per edge and site. An M of 1 is twice the other sites’ mean weight.{unshown}",
+        "A flat, narrow band on the dashed line. Weak edges, on the left, always scatter more.",
+        partial(scatters, rows=points, sites=results.sites, labels=labels, guide_slope=0),
+    )
+    cells = results.on_matrix(results.by_site(rows))
+    cells = cells.assign(
+        row=cells["site"], column=cells["method"].map(method_name), value=cells["m"]
+    )
+    grid = MatrixGrid(cells, results.run["nodes"], "log₂ of the ratio of mean weights", signed=True)
+    yield Chart(
+        "sitemeans",
+        "Where each site’s mean matrix departs from the others’",
+        f"Red is stronger at this site, and blue weaker.{unshown} {SHARED_CELLS}",
+        "Pale matrices with no block or stripe. Differences in preserved biology remain.",
+        partial(matrix_grids, grids=[grid.widest()]),
+    )
+
+
+def _edge_effects(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
+    rows, grids = results.on_matrix(rows), []
+    for test, (statistic, aspect, label) in _TESTS.items():
+        cells = rows.assign(row="", column=rows["method"].map(method_name), value=rows[statistic])
+        found = (cells[f"{test}_q"] < SIGNIFICANCE).groupby(cells["column"]).sum()
+        remarks = {method: f"e* = {count:,}" for method, count in found.items()}
+        grids.append(MatrixGrid(cells, results.run["nodes"], f"{aspect}: {label}", remarks=remarks))
+    yield Chart(
+        "edgeeffects",
+        "Site effect on each edge’s level and spread",
+        "Tests of site after regressing out the preserved covariates. e* counts the edges that "
+        f"pass a false discovery rate of 0.05. {SHARED_CELLS}",
+        "Pale matrices and an e* near 0. In-sample, that is easily had and proves little.",
+        partial(matrix_grids, grids=grids),
+    )
+
+
+def _significant_edges(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
+    yield listing(
+        results,
+        "edgetests",
+        rows.assign(share=rows["significant_p"] / rows["edges"]),
+        "Edges with a significant site effect",
+        "Without site effects, about 5% of edges have p < 0.05. Fewer than that means that the "
+        "method has fitted noise too.",
+        {
+            "method": "Method",
+            "test": ("Test", lambda test: "{1} ({2})".format(*_TESTS[test])),
+            "edges": "Edges tested",
+            "significant_p": "p < 0.05",
+            "share": ("Share", percent),
+            "significant_q": "q < 0.05",
+        },
+        folded=True,
+    )
+
+
+def _covariance(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
+    bars = rows.assign(
+        lane=pair_names(rows), value=rows["relative"], starred=rows["p"] < SIGNIFICANCE
+    )
+    gaps = (bars["relative"] - bars["relative_floor"]).groupby(bars["lane"]).max()
+    chosen = (
+        f" These are the {_MOST_PAIRS} pairs furthest above it." if len(gaps) > _MOST_PAIRS else ""
+    )
+    yield Chart(
+        "covariance",
+        "Distance between the sites’ covariances of edges",
+        "The Frobenius distance, over the size of the pooled covariance. Small sites are far "
+        f"apart by chance alone, which the mark shows.{chosen} An asterisk marks p < 0.05.",
+        "Bars that end at their mark.",
+        partial(
+            bar_columns,
+            rows=bars[bars["lane"].isin(gaps.nlargest(_MOST_PAIRS).index)],
+            label="Relative Frobenius distance",
+            marks={"relative_floor": "people shuffled between the sites"},
+        ),
+    )
+
+
+def _box_m(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
+    yield listing(
+        results,
+        "boxm",
+        rows,
+        "Box’s M test of equal covariances",
+        "On the leading principal components. Heavy tails also make it significant.",
+        {
+            "method": "Method",
+            "components": "Components",
+            "m": "M",
+            "chi2": "χ²",
+            "df": "df",
+            "p": ("p", p_value),
+        },
+        folded=True,
+    )
+
+
+EDGES_SECTION = Section(
+    "edges",
+    "Edges",
+    "The edgewise checks of Shen et al. They show where the site effects lay, but for a model "
+    "fitted on these same scans they overstate how much was removed.",
+    [
+        ("sitemeans", _site_means),
+        ("edgeeffects", _edge_effects),
+        ("edgetests", _significant_edges),
+        ("covariance", _covariance),
+        ("boxm", _box_m),
+    ],
+    in_sample=True,
+)
+
+
+def _fits(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
+    rows = results.by_site(rows)
+    quartiles = rows.rename(columns={"ks_median": "value", "ks_q1": "low", "ks_q3": "high"})
+    quartiles = quartiles.assign(
+        lane=rows["site"], heading=rows["distribution"].map(_DISTRIBUTION_NAMES)
+    )
+    yield Chart(
+        "distributions",
+        "Distance of the edges from three distributions",
+        "The median and quartiles over edges, for the unharmonized non-zero weights.",
+        "A small distance for the distribution that your method assumes: normal for ComBat and "
+        "CovBat, log-normal for their log variants, gamma for gamma-GLM.",
+        partial(forest_plot, rows=quartiles.assign(method="", filled=True), label=_KS_DISTANCE),
+    )
+
+
+def _rejected_edges(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
+    site = results.by_site(rows.drop_duplicates("site"))["site"].iloc[0]
+    rows = results.on_matrix(rows[rows["site"] == site])
+    rejected = {
+        title: rows[f"q_{name}"] < SIGNIFICANCE for name, title in _DISTRIBUTION_NAMES.items()
+    }
+    if not any(edges.any() for edges in rejected.values()):
+        yield Remark(
+            f"At {site}, the largest site, no edge rejects any of the three distributions."
+        )
+        return
+    cells = pd.concat(
+        rows.assign(row="", column=title, value=rows[f"ks_{name}"].where(rejected[title]))
+        for name, title in _DISTRIBUTION_NAMES.items()
+    )
+    remarks = {title: f"{percent(edges.mean())} rejected" for title, edges in rejected.items()}
+    grid = MatrixGrid(cells, results.run["nodes"], _KS_DISTANCE, remarks=remarks)
+    yield Chart(
+        "distributionedges",
+        "Edges at which each distribution is rejected",
+        f"At {site}, the largest site, and a false discovery rate of 0.05. The test rejects too "
+        "seldom, since each distribution is fitted to the same weights.",
+        "A nearly empty matrix for the distribution that your method assumes.",
+        partial(matrix_grids, grids=[grid]),
+    )
+
+
+def _fits_by_consistency(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
+    rows = results.by_site(rows)
+    lines = rows.assign(
+        heading=rows["site"],
+        line=rows["distribution"].map(_DISTRIBUTION_NAMES),
+        x=rows["consistency"],
+        y=rows["ks_mean"],
+    )
+    styles = {
+        title: {"linestyle": "-", "markersize": 4, **group_style(place)}
+        for place, title in enumerate(_DISTRIBUTION_NAMES.values())
+    }
+    yield Chart(
+        "distributionlevels",
+        "Fit by the edges’ consistency",
+        "The most consistent tenth of the edges is on the left.",
+        "A low curve up to the consistency that you keep.",
+        partial(
+            curves, rows=lines, styles=styles, labels=("Consistency level", "Mean KS distance")
+        ),
+    )
+
+
+def _fits_by_site(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
+    yield listing(
+        results,
+        "distributions",
+        results.by_site(rows),
+        "The fits at each site",
+        "The paired t-test treats edges as independent, so its p is too small.",
+        {
+            "site": "Site",
+            "distribution": ("Distribution", _DISTRIBUTION_NAMES.__getitem__),
+            "edges": "Edges",
+            "ks_mean": "Mean distance",
+            "rejected_share": ("Rejected", percent),
+            "p_against_gamma": ("p against gamma", p_value),
+        },
+        folded=True,
+    )
+
+
+DISTRIBUTIONS_SECTION = Section(
+    "distributions",
+    "Distributions",
+    "Each published statistical method assumes a distribution for an edge’s weights.",
+    [
+        ("distributions", _fits),
+        ("distributionedges", _rejected_edges),
+        ("distributionlevels", _fits_by_consistency),
+        ("distributions", _fits_by_site),
+    ],
+)
