@@ -53,7 +53,7 @@ def brain_age_at_other_sites(methods, repeats, **settings):
     return rows.groupby(["protocol", "method"], sort=False)[columns].mean()
 
 
-def rejection_rates(methods, repeats, names=SHEN_MEASURES_UNSCALED, **settings):
+def rejection_rates(methods, repeats, names=SHEN_MEASURES_UNSCALED, scores=True, **settings):
     """The share of simulations with p < 0.05, by term, method and adjustment, for each measure.
 
     It includes what connharm never reports: harmonized data tested without site.
@@ -64,11 +64,10 @@ def rejection_rates(methods, repeats, names=SHEN_MEASURES_UNSCALED, **settings):
         models = fitted(cohort, methods, preserve=PRESERVE)
         for method, table in measured(cohort, models, names).items():
             groups = contrast(cohort, models, {"none": table}, **GROUPS)["contrast"]
-            scores = clinical(cohort, models, {"none": table}, columns=["score"])["clinical"]
-            tables += [
-                groups.rows.assign(method=method),
-                scores.rows.assign(method=method, term="score"),
-            ]
+            tables.append(groups.rows.assign(method=method))
+            if scores:
+                found = clinical(cohort, models, {"none": table}, columns=["score"])["clinical"]
+                tables.append(found.rows.assign(method=method, term="score"))
     rows = pd.concat(tables).assign(found=lambda rows: rows.p < 0.05)
     return rows.pivot_table("found", ["term", "method", "adjustment"], "measure", sort=False)
 

@@ -8,6 +8,7 @@ from sklearn.model_selection import GridSearchCV, KFold
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVR
+from threadpoolctl import threadpool_limits
 
 from connharm.analyses import brain_age as age_predictor
 from connharm.analyses.brain_age import train_age_predictor
@@ -43,9 +44,10 @@ def test_choices_and_predictions_match_a_grid_search(cohort):
         scoring="neg_mean_absolute_error",
         cv=KFold(5, shuffle=True, random_state=3),
     )
-    expected = TransformedTargetRegressor(search, transformer=scaler).fit(
-        features[:110], ages[:110]
-    )
+    expected = TransformedTargetRegressor(search, transformer=scaler)
+    # Ninety small decompositions take ten times as long on threads that compete for a core.
+    with threadpool_limits(1):
+        expected.fit(features[:110], ages[:110])
 
     found = train_age_predictor(edges[:110], np.arange(190), ages[:110], seed=3)
     assert expected.regressor_.best_params_ == {

@@ -128,7 +128,8 @@ def test_a_wrong_request_stops_early(cohort, request_, error, message):
 
 
 def strength_rates(repeats, **settings):
-    rates = rejection_rates(["gamma-glm"], repeats, ["global_strength"], nodes=12, **settings)
+    names = ["global_strength"]
+    rates = rejection_rates(["gamma-glm"], repeats, names, scores=False, nodes=12, **settings)
     return rates.global_strength["group"]
 
 
