@@ -9,7 +9,6 @@ import numpy as np
 from PIL import Image
 
 from connharm.report.pages import render
-from connharm.stats import count_dropped
 
 # Lightness falls steadily from weak to strong, so the ramp reads without colour vision.
 _RAMP = ((232, 238, 178), (96, 188, 160), (38, 116, 166), (24, 24, 84))
@@ -75,13 +74,13 @@ def _describe(scan: ScanView) -> dict[str, Any]:
 def _counts(matrix: np.ndarray, earlier: np.ndarray, scan: ScanView) -> dict[str, Any]:
     """What a step left, and what it dropped from the step before."""
     nodes, present = len(matrix), matrix > 0
-    lost = count_dropped(earlier, present)
+    dropped = earlier[(earlier > 0) & ~present]
     return {
         "edges": present.sum() // 2,
         "density": present.sum() / max(1, nodes * (nodes - 1)),
         "weight": matrix.sum() / 2,
-        "dropped_edges": lost.dropped_edges.sum() // 2,
-        "dropped_share": lost.dropped_weight.sum() / (lost.weight.sum() or 1),
+        "dropped_edges": len(dropped) // 2,
+        "dropped_share": dropped.sum() / earlier.sum() if len(dropped) else 0.0,
         "isolated": [scan.labels[node] for node in np.flatnonzero(~present.any(axis=1)).tolist()],
     }
 
