@@ -10,6 +10,7 @@ import pytest
 from connharm.report.group_page import SECTIONS, render_group
 from connharm.results.record import Results
 from connharm.runtime.parallel import using
+from connharm.workflows.options import for_command_line
 from tests.commands import model_of
 from tests.report.runs import SITES, enlarged, group_run, text_of, vae_results
 
@@ -99,8 +100,8 @@ def test_the_vae_has_its_section(full_run):
 
 def test_without_evaluation_nothing_is_claimed(study):
     found = group_run(study, study.parent / "none", "--method", "combat", "--evaluation", "none")
-    text = text_of(render_group(*found).html)
-    assert text.count("Not measured") == 2
+    text = text_of(render_group(*found, for_command_line).html)
+    assert text.count("Not measured") == text.count("Run again with --evaluation standard") == 2
     assert "Not tested on new people" in text
     assert "random forest" not in text
 
