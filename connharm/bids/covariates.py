@@ -29,8 +29,9 @@ from connharm.cohort import PERSON, SCAN, SESSION
 from connharm.design.demographics import AGE, KINDS, PER_YEAR, SEX, contenders, kind_of, unit_of
 from connharm.design.terms import is_diagnosis_like
 from connharm.errors import DataError, itemized
-from connharm.formats.numbers import explain_ambiguity, is_number, parse_numbers
-from connharm.formats.sheets import Sheet, fold, read_json
+from connharm.formats.access import read_json
+from connharm.formats.delimited import explain_ambiguity, is_number, parse_numbers
+from connharm.formats.sheets import Sheet, fold
 
 _MISSING = {*BLANKS, "na", "n.a.", "nan", "null", "#n/a", "<na>", "."}
 _SEXES = {

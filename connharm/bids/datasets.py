@@ -9,7 +9,7 @@ from pathlib import Path
 from connharm.bids.entities import legal_label
 from connharm.bids.scans import Dataset, Query
 from connharm.errors import DataError, MissingInputError, UsageError, itemized
-from connharm.formats.sheets import read_json
+from connharm.formats.access import read_json
 
 PERSON_FOLDER = re.compile(r"sub-[^_.]+")
 

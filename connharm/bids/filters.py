@@ -7,7 +7,7 @@ from pathlib import Path
 
 from connharm.bids.entities import legal_label, without_prefix
 from connharm.errors import UsageError, choices, quoted
-from connharm.formats.sheets import read_json
+from connharm.formats.access import read_json
 
 PYBIDS_CONFIG = Path(__file__).with_name("pybids.json")
 

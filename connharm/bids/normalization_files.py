@@ -12,8 +12,8 @@ from connharm.bids.datasets import absolute, enclosing_datasets
 from connharm.bids.entities import entities_in, legal_label
 from connharm.bids.scans import Scan
 from connharm.errors import DataError, MissingInputError, UsageError, itemized
-from connharm.formats.access import check_expanded, opening, read_text
-from connharm.formats.numbers import parse_numbers
+from connharm.formats.access import check_expanded, opening
+from connharm.formats.delimited import parse_numbers, read_lines
 
 _MU = re.compile(r"(^|[_.-])mu\.txt$")
 # Folders above the person's may have names that look like entities.
@@ -43,7 +43,7 @@ def find_mu(scan: Scan) -> Path:
 def read_mu(path: Path) -> float:
     """The file's one number, which turns sums of streamline weights into cross-sections."""
     with opening(path):
-        lines = read_text(path).split("\n")
+        lines = read_lines(path)
     words = [word for line in lines for word in line.partition("#")[0].split()]
     numbers, _ = parse_numbers(words[:1])
     if len(words) != 1 or not 0 < numbers.get(words[0], 0) < float("inf"):

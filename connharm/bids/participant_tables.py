@@ -2,7 +2,6 @@
 
 import logging
 import os
-import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -16,8 +15,9 @@ from connharm.bids.entities import comparable, entities_in, legal_label, without
 from connharm.bids.producers import could_be_matrix
 from connharm.bids.scans import Dataset, Query, Scan
 from connharm.errors import DataError, quoted
-from connharm.formats.access import opening
-from connharm.formats.sheets import Sheet, fold, read_json, read_sheet
+from connharm.formats.access import opening, read_json
+from connharm.formats.delimited import read_lines, without_zero_decimals
+from connharm.formats.sheets import Sheet, fold, read_sheet
 
 PERSON_COLUMNS = (
     *("participant_id", "participantid", "participant-id", "participant", "participant_label"),
@@ -33,12 +33,11 @@ ENTITY_COLUMNS = ("acq", "run")
 BLANKS = ("", "n/a")
 
 _KEYS = frozenset(PERSON_COLUMNS + FILE_COLUMNS)
-_SPREADSHEET_INTEGER = re.compile(r"\d+[.,]0+")
 
 
 def read_people_sheet(path: Path) -> Sheet:
     """Read a table of people. One that only lists files takes the people from their names."""
-    sheet = read_sheet(path, _KEYS.__contains__, "'participant_id'")
+    sheet = read_sheet(path, _KEYS, "'participant_id'")
     if sheet.find(*PERSON_COLUMNS) is not None:
         return sheet
     position = file_column(sheet, named_so=True)
@@ -60,7 +59,7 @@ def read_people_sheet(path: Path) -> Sheet:
 
 def read_sessions_sheet(path: Path) -> Sheet:
     """Read one person's sessions file."""
-    return read_sheet(path, SESSION_COLUMNS.__contains__, "'session_id'")
+    return read_sheet(path, SESSION_COLUMNS, "'session_id'")
 
 
 def file_column(sheet: Sheet, named_so: bool) -> int | None:
@@ -86,9 +85,7 @@ def _label(cell: str, entity: str) -> str:
     label = without_prefix(cell, entity)
     if label.isalnum():
         return label
-    if _SPREADSHEET_INTEGER.fullmatch(label):
-        return re.split("[.,]", label)[0]
-    return "" if label.lower() in BLANKS else label
+    return "" if label.lower() in BLANKS else without_zero_decimals(label)
 
 
 def _lists_files(sheet: Sheet, position: int) -> bool:
@@ -301,8 +298,8 @@ def _has_covariates(folder: Path) -> bool:
     path = folder / "participants.tsv"
     if not os.path.lexists(path):
         return False
-    with opening(path), path.open("rb") as file:
-        return file.readline().strip().removeprefix(b"\xef\xbb\xbf") != b"participant_id"
+    with opening(path):
+        return read_lines(path, most_characters=1000)[0].strip() != "participant_id"
 
 
 def _owner(folder: Path, given: Sequence[Origin]) -> str | None:

@@ -1,4 +1,4 @@
-"""Opening input files: the sizes that are refused, and errors that name the file."""
+"""Opening input files: errors that name the file, text and JSON, and the limits on size."""
 
 import errno
 import shlex
@@ -6,12 +6,60 @@ import stat
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
+
+import orjson
 
 from connharm.errors import ConnharmError, DataError, LimitError, MissingInputError, StorageError
 
 MAX_NODES = 2000
 MAX_FILE_BYTES = 1024 * 2**20
 MAX_EXPANDED_BYTES = 512 * 2**20
+
+_ANNEX_POINTER = b"/annex/objects/"
+_LONGEST_POINTER = 1024
+
+
+@contextmanager
+def opening(path: Path) -> Iterator[int]:
+    """Check that a file is present and within the limit, yield its size, and explain failures."""
+    try:
+        yield _checked_size(path)
+    except (ConnharmError, MemoryError):
+        raise
+    except PermissionError:
+        raise MissingInputError(f"{path} may not be read. Ask for access to it.") from None
+    except UnicodeDecodeError:
+        raise DataError(
+            f"{path} is not UTF-8 text. Save it as UTF-8 (in a spreadsheet: 'CSV UTF-8')."
+        ) from None
+    except Exception as error:  # Parsers meet damaged files with exceptions of every kind.
+        if isinstance(error, OSError) and error.errno in (errno.EIO, errno.ESTALE):
+            raise StorageError(f"Reading {path} failed ({error}). Run again.") from error
+        raise damaged(path, f"{type(error).__name__}: {str(error)[:200]!r}") from error
+
+
+def read_text(path: Path, most_characters: int = -1) -> str:
+    """The text of a file, without a byte-order mark and with plain line ends."""
+    with path.open(encoding="utf-8-sig") as file:
+        return file.read(most_characters)
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """Read a JSON object, such as a sidecar."""
+    with opening(path):
+        content = orjson.loads(read_text(path))
+    if not isinstance(content, dict):
+        raise DataError(f"{path} holds no JSON object. Put its fields between braces.")
+    return content
+
+
+def damaged(path: Path, finding: str) -> DataError:
+    """The error for a file that does not follow its format."""
+    return DataError(
+        f"{path} is damaged, or not in the format that its name suggests ({finding}). "
+        "Copy or make it again."
+    )
 
 
 def check_nodes(path: Path, nodes: int) -> None:
@@ -41,42 +89,6 @@ def check_expanded(path: Path, size: int) -> None:
             f"{path} expands to more than the limit of {MAX_EXPANDED_BYTES // 2**20} MiB. "
             "It is damaged, or holds more than connharm needs: save the data to a file of its own."
         )
-
-
-_ANNEX_POINTER = b"/annex/objects/"
-_LONGEST_POINTER = 1024
-
-
-@contextmanager
-def opening(path: Path) -> Iterator[int]:
-    """Check that a file is present and within the limit, yield its size, and explain failures."""
-    try:
-        yield _checked_size(path)
-    except (ConnharmError, MemoryError):
-        raise
-    except PermissionError:
-        raise MissingInputError(f"{path} may not be read. Ask for access to it.") from None
-    except UnicodeDecodeError:
-        raise DataError(
-            f"{path} is not UTF-8 text. Save it as UTF-8 (in a spreadsheet: 'CSV UTF-8')."
-        ) from None
-    except Exception as error:  # Parsers meet damaged files with exceptions of every kind.
-        if isinstance(error, OSError) and error.errno in (errno.EIO, errno.ESTALE):
-            raise StorageError(f"Reading {path} failed ({error}). Run again.") from error
-        raise damaged(path, f"{type(error).__name__}: {str(error)[:200]!r}") from error
-
-
-def damaged(path: Path, finding: str) -> DataError:
-    """The error for a file that does not follow its format."""
-    return DataError(
-        f"{path} is damaged, or not in the format that its name suggests ({finding}). "
-        "Copy or make it again."
-    )
-
-
-def read_text(path: Path) -> str:
-    """The text of a file, without a byte-order mark and with plain line ends."""
-    return path.read_text(encoding="utf-8-sig")
 
 
 def _checked_size(path: Path) -> int:

@@ -1,4 +1,4 @@
-"""NumPy, HDF5, GIFTI and NIfTI files. Arrays of objects are pickles, and are never opened."""
+"""Connectomes in NumPy, HDF5 and GIFTI files. Pickled arrays of objects are never opened."""
 
 import base64
 import io
@@ -21,6 +21,10 @@ from connharm.formats.access import (
     damaged,
 )
 from connharm.formats.connectome import Connectome, Content, MatrixSource
+
+_GIFTI_HEAD_BYTES = 2**16
+_CHUNK_BYTES = 2**14
+_BEST_DEFLATE_RATIO = 1032
 
 
 def read_npy(source: MatrixSource) -> Connectome:
@@ -50,7 +54,7 @@ def _square_arrays(path: Path) -> list[str]:
     with ZipFile(path) as archive:
         for name in archive.namelist():
             with archive.open(name) as file:
-                shape, _ = _header(file)
+                shape, _ = _npy_header(file)
             if len(shape) == 2 and shape[0] == shape[1]:
                 keys.append(name.removesuffix(".npy"))
     if not keys:
@@ -58,14 +62,14 @@ def _square_arrays(path: Path) -> list[str]:
     return keys
 
 
-def _header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype]:
+def _npy_header(file: IO[bytes]) -> tuple[tuple[int, ...], np.dtype]:
     major, _ = npy.read_magic(file)
     shape, _, dtype = (npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0)(file)
     return shape, dtype
 
 
 def _read_array(path: Path, file: IO[bytes]) -> Connectome:
-    shape, dtype = _header(file)
+    shape, dtype = _npy_header(file)
     if dtype.kind not in "biuf":
         raise DataError(
             f"{path} holds {dtype.name} values, not real numbers; connharm opens no pickles. "
@@ -77,6 +81,30 @@ def _read_array(path: Path, file: IO[bytes]) -> Connectome:
     if file.read(1):
         raise ValueError("bytes follow the array")
     return Connectome(matrix)
+
+
+def read_hdf5(source: MatrixSource) -> Connectome:
+    """Read ``matrix``, or another writer's only two-dimensional dataset, and any ``labels``."""
+    import h5py
+
+    path = source.path
+    with path.open("rb") as stream, h5py.File(stream, "r") as file:
+        own = [name for name in file if isinstance(file.get(name, getlink=True), h5py.HardLink)]
+        datasets = {name: item for name in own if isinstance(item := file[name], h5py.Dataset)}
+        found = [name for name, dataset in datasets.items() if dataset.ndim == 2]
+        key = source.key or (found[0] if len(found) == 1 else "matrix")
+        if key not in found:
+            raise DataError(
+                f"{path} has no two-dimensional dataset {key!r}; it holds {quoted(datasets)}. "
+                "Store the connectome under that name."
+            )
+        check_shape(path, datasets[key].shape)
+        matrix = _hdf5_values(path, datasets[key])
+        if "labels" not in datasets:
+            return Connectome(matrix)
+        return Connectome(
+            matrix, tuple(map(_text, _hdf5_values(path, datasets["labels"]).tolist()))
+        )
 
 
 def encode_relmat_h5(matrix: np.ndarray, labels: Sequence[str]) -> bytes:
@@ -104,29 +132,7 @@ def encode_relmat_h5(matrix: np.ndarray, labels: Sequence[str]) -> bytes:
     return buffer.getvalue()
 
 
-def read_hdf5(source: MatrixSource) -> Connectome:
-    """Read ``matrix``, or another writer's only two-dimensional dataset, and any ``labels``."""
-    import h5py
-
-    path = source.path
-    with path.open("rb") as stream, h5py.File(stream, "r") as file:
-        own = [name for name in file if isinstance(file.get(name, getlink=True), h5py.HardLink)]
-        datasets = {name: item for name in own if isinstance(item := file[name], h5py.Dataset)}
-        found = [name for name, dataset in datasets.items() if dataset.ndim == 2]
-        key = source.key or (found[0] if len(found) == 1 else "matrix")
-        if key not in found:
-            raise DataError(
-                f"{path} has no two-dimensional dataset {key!r}; it holds {quoted(datasets)}. "
-                "Store the connectome under that name."
-            )
-        check_shape(path, datasets[key].shape)
-        matrix = _values(path, datasets[key])
-        if "labels" not in datasets:
-            return Connectome(matrix)
-        return Connectome(matrix, tuple(map(_text, _values(path, datasets["labels"]).tolist())))
-
-
-def _values(path: Path, dataset: Any) -> np.ndarray:
+def _hdf5_values(path: Path, dataset: Any) -> np.ndarray:
     cells = max(dataset.size, int(np.prod(dataset.chunks or 1)))
     check_expanded(path, cells * dataset.dtype.itemsize)
     if dataset.dtype == object:
@@ -155,18 +161,13 @@ def _text(label: object) -> str:
     return label.decode() if isinstance(label, bytes) else str(label)
 
 
-_HEAD_BYTES = 2**16
-_CHUNK_BYTES = 2**14
-_BEST_DEFLATE_RATIO = 1032
-
-
 def read_gifti(source: MatrixSource) -> Connectome:
     """Read the matrix, which has no labels."""
     from nibabel.gifti import GiftiImage
 
     path = source.path
     with path.open("rb") as file:
-        head = file.read(_HEAD_BYTES)
+        head = file.read(_GIFTI_HEAD_BYTES)
         array = re.search(rb"<DataArray\s[^>]*>", head)
         if array is None:
             raise damaged(path, "no GIFTI data array")

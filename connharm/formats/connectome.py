@@ -1,4 +1,4 @@
-"""Where a matrix is stored, and what reading it gives."""
+"""What the readers of all formats share: where a matrix is stored, and what reading it gives."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ class MatrixSource:
     Attributes
     ----------
     format
-        A name in `connharm.formats.reading.READERS`.
+        A name in `connharm.formats.registry.READERS`.
     key
         The variable, column or attribute, in a file that can hold several matrices.
     """
@@ -48,6 +48,18 @@ class Connectome:
     sized: bool = True
 
 
+class Content(NamedTuple):
+    """A matrix that a file offers: its key, and its measure and atlas if the file names them."""
+
+    key: str | None
+    measure: str | None = None
+    atlas: str | None = None
+
+
+class EmptyConnectomeError(DataError):
+    """A scan's matrix is absent from its file, empty or all zero."""
+
+
 def distinct_labels(labels: Sequence[str]) -> tuple[str, ...]:
     """Add the node's number to each label that is empty or repeated, so that all can be told."""
     if len(set(labels)) == len(labels) and all(labels):
@@ -59,13 +71,19 @@ def distinct_labels(labels: Sequence[str]) -> tuple[str, ...]:
     )
 
 
-class Content(NamedTuple):
-    """A matrix that a file offers: its key, and its measure and atlas if the file names them."""
+def fill_matrix(path: Path, ends: np.ndarray, weights: np.ndarray, nodes: int) -> np.ndarray:
+    """Place weights, (edges,), at zero-based ends, (edges, 2).
 
-    key: str | None
-    measure: str | None = None
-    atlas: str | None = None
-
-
-class EmptyConnectomeError(DataError):
-    """A scan's matrix is absent from its file, empty or all zero."""
+    Edges that are each listed once fill a triangle, whichever end comes first.
+    """
+    cells = ends[:, 0] * nodes + ends[:, 1]
+    listed = np.bincount(cells, minlength=nodes * nodes).reshape(nodes, nodes)
+    if listed.max(initial=0) > 1:
+        first, second = np.argwhere(listed > 1)[0] + 1
+        raise DataError(f"{path} lists the edge {first}–{second} twice. Keep one row per edge.")
+    np.fill_diagonal(listed, 0)
+    if not listed[ends[:, 1], ends[:, 0]].any():
+        cells = np.minimum(cells, ends[:, 1] * nodes + ends[:, 0])
+    matrix = np.zeros(nodes * nodes)
+    matrix[cells] = weights
+    return matrix.reshape(nodes, nodes)

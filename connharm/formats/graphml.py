@@ -8,8 +8,13 @@ import numpy as np
 
 from connharm.errors import DataError, choices
 from connharm.formats.access import check_nodes
-from connharm.formats.connectome import Connectome, Content, EmptyConnectomeError, MatrixSource
-from connharm.formats.text import fill_matrix
+from connharm.formats.connectome import (
+    Connectome,
+    Content,
+    EmptyConnectomeError,
+    MatrixSource,
+    fill_matrix,
+)
 
 _LABEL_ATTRIBUTES = ("dn_name", "name", "label")
 _NUMERIC_TYPES = ("int", "long", "float", "double")

@@ -1,5 +1,7 @@
 """Connectomes in MAT files, as QSIRecon, DSI Studio, Connectome Mapper and users store them."""
 
+from __future__ import annotations
+
 import io
 import math
 import struct
@@ -15,10 +17,13 @@ from connharm.errors import DataError, quoted
 from connharm.formats.access import check_expanded, check_shape, damaged
 from connharm.formats.connectome import Connectome, Content, EmptyConnectomeError, MatrixSource
 
-# ``scipy.io.loadmat`` trusts the sizes and type codes in a version 5 file, so a damaged one can
-# exhaust the memory or crash the interpreter. It also has no way to cap decompression.
+_QSIRECON_MATRIX, _QSIRECON_LABELS = "_connectivity", "_region_labels"
+_QSIRECON_PREFIX = "atlas_"
+_CMP_STRUCT = "sc"
+_DSI_MATRIX = "connectivity"
+_DSI_ENDINGS = (" r2r", " t2r")
 
-
+# The layout of a version 5 file.
 _HEADER_BYTES = 128
 _HEADER = b"MATLAB 5.0".ljust(124) + b"\x00\x01IM"
 _MATRIX, _COMPRESSED = 14, 15
@@ -30,14 +35,135 @@ _COMPLEX = 0x800
 _PEEK_BYTES = 1024
 
 
-class Variable(NamedTuple):
+def read_mat(source: MatrixSource) -> Connectome:
+    """Read the variable named by the key; ``sc.NAME`` is a field of Connectome Mapper's struct."""
+    file = _MatFile(source.path)
+    key = _stored_key(file, source.key)
+    if key not in file.variables:
+        return _read_connectome_mapper(file, key)
+    check_shape(file.path, file.variables[key].shape)
+    matrix = file.load(key)
+    if not isinstance(matrix, np.ndarray):
+        matrix.check_format()
+        matrix = matrix.toarray()
+    if prefix := _atlas_prefix(file, key):
+        return Connectome(matrix, _texts(file.load_recurring(prefix + _QSIRECON_LABELS)))
+    if key.startswith(_QSIRECON_PREFIX) and key.endswith(_QSIRECON_MATRIX):
+        raise damaged(file.path, f"{key!r} has no region labels")
+    if "name" in file.variables and (key == _DSI_MATRIX or key.endswith(_DSI_ENDINGS)):
+        return Connectome(matrix, _dsi_studio_names(file.load("name")))
+    return Connectome(matrix)
+
+
+def mat_contents(path: Path) -> list[Content]:
+    """The matrices in a file, whose variables tell which program wrote it."""
+    file = _MatFile(path)
+    if contents := _contents(file):
+        return contents
+    raise DataError(f"{path} holds no square matrix, only {quoted(file.variables)}. Make it again.")
+
+
+def _contents(file: _MatFile) -> list[Content]:
+    if file.variables.get(_CMP_STRUCT, [()])[0] == (1, 1):
+        fields = file.load(_CMP_STRUCT).dtype.names or ()
+        return [Content(f"{_CMP_STRUCT}.{field}", field) for field in fields]
+    squares = _squares(file)
+    qsirecon = [
+        Content(
+            name,
+            name.removeprefix(f"{prefix}_").removesuffix(_QSIRECON_MATRIX),
+            prefix.removeprefix(_QSIRECON_PREFIX),
+        )
+        for name in squares
+        if (prefix := _atlas_prefix(file, name))
+    ]
+    # Some DSI Studio versions swap the two endings, so the shape decides.
+    dsi_studio = [Content(name, name[:-4]) for name in squares if name.endswith(_DSI_ENDINGS)]
+    is_single = len(squares) == 1 or _DSI_MATRIX in squares
+    plain = [Content(None)] if is_single else [Content(name, name) for name in squares]
+    return qsirecon or dsi_studio or plain
+
+
+def _atlas_prefix(file: _MatFile, name: str) -> str | None:
+    """The part of a QSIRecon variable's name that it shares with its atlas's labels."""
+    if not name.endswith(_QSIRECON_MATRIX):
+        return None
+    prefix = name
+    while prefix := prefix.rpartition("_")[0]:
+        if prefix + _QSIRECON_LABELS in file.variables:
+            return prefix
+    return None
+
+
+def _stored_key(file: _MatFile, key: str | None) -> str:
+    """Find the key as this file's version of its producer spells it."""
+    if key is not None and key.startswith(f"{_CMP_STRUCT}.") and _CMP_STRUCT in file.variables:
+        return key
+    stored = _squares(file)
+    matching = [name for name in stored if key is None or _same_key(name, key)]
+    if key is None and _DSI_MATRIX in stored:
+        return _DSI_MATRIX
+    if len(matching) == 1:
+        return matching[0]
+    raise _lacking(file, key, stored)
+
+
+def _same_key(first: str, second: str) -> bool:
+    if first.endswith(_DSI_ENDINGS) and second.endswith(_DSI_ENDINGS):
+        return first[:-4] == second[:-4]
+    return first.removeprefix(_QSIRECON_PREFIX) == second.removeprefix(_QSIRECON_PREFIX)
+
+
+def _squares(file: _MatFile) -> list[str]:
+    shapes = ((name, variable.shape) for name, variable in file.variables.items())
+    return [name for name, shape in shapes if len(shape) == 2 and shape[0] == shape[1] > 1]
+
+
+def _lacking(file: _MatFile, key: str | None, stored: list[str]) -> DataError:
+    if key is None and stored:
+        return DataError(f"{file.path} holds several matrices: {quoted(stored)}. Choose one.")
+    return EmptyConnectomeError(
+        f"{file.path} lacks the matrix{f' {key!r}' if key else ''}; it holds {quoted(stored)}. "
+        "Make it again with the settings of the other scans."
+    )
+
+
+def _read_connectome_mapper(file: _MatFile, key: str) -> Connectome:
+    measures, field = file.load(_CMP_STRUCT), key.partition(".")[2]
+    if field not in (measures.dtype.names or ()):
+        raise _lacking(file, field, list(measures.dtype.names or ()))
+    labels = None
+    if "nodes" in file.variables:
+        labels = _texts(file.load_recurring("nodes")["dn_name"].item())
+    return Connectome(measures[field].item(), labels)
+
+
+def _texts(array: Any) -> tuple[str, ...]:
+    """The strings of a cell array, or of a character matrix, which pads them with spaces."""
+    if array.dtype != object:
+        return tuple(str(text).strip() for text in array.ravel().tolist())
+    return tuple(str(cell.item()).strip() if cell.size else "" for cell in array.ravel())
+
+
+def _dsi_studio_names(array: np.ndarray) -> tuple[str, ...]:
+    is_text = array.dtype.kind == "U"
+    text = "".join(array.ravel()) if is_text else array.astype(np.uint8).tobytes().decode()
+    return tuple(name.strip() for name in text.partition("\0")[0].splitlines())
+
+
+class _Variable(NamedTuple):
     shape: tuple[int, ...]
     offset: int = 0
     size: int = 0
 
 
-class MatFile:
-    """The names and shapes of a file's variables, each of which can then be loaded."""
+class _MatFile:
+    """The names and shapes of a file's variables, each of which can then be loaded.
+
+    ``scipy.io.loadmat`` trusts the sizes and type codes in a version 5 file, so a damaged one can
+    exhaust the memory or crash the interpreter. It also has no way to cap decompression. So it
+    gets one variable at a time, after these have been checked.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -65,7 +191,7 @@ class MatFile:
         """Load a variable that most files have alike, such as labels. Do not change the result."""
         return self.load(name) if self._is_version_4 else _decode_once(self._element(name), name)
 
-    def _walk(self, file: BinaryIO) -> Iterator[tuple[str, Variable]]:
+    def _walk(self, file: BinaryIO) -> Iterator[tuple[str, _Variable]]:
         end = file.seek(0, io.SEEK_END)
         offset = _HEADER_BYTES
         while offset < end:
@@ -79,7 +205,7 @@ class MatFile:
             parts = _parts(memoryview(start)[8:])
             if next(parts)[1][0] != _OBJECT:  # MATLAB's tables and strings have no shape here.
                 (_, shape), (_, name) = next(parts), next(parts)
-                yield bytes(name).decode("latin-1"), Variable(_shape(shape), offset, 8 + size)
+                yield bytes(name).decode("latin-1"), _Variable(_shape(shape), offset, 8 + size)
             offset += 8 + size
 
     def _element(self, name: str) -> bytes:
@@ -99,10 +225,10 @@ class MatFile:
         return tag + body
 
 
-def _version_4_variables(path: Path) -> dict[str, Variable]:
+def _version_4_variables(path: Path) -> dict[str, _Variable]:
     from scipy.io import whosmat
 
-    return {name: Variable(shape) for name, shape, _ in whosmat(io.BytesIO(path.read_bytes()))}
+    return {name: _Variable(shape) for name, shape, _ in whosmat(io.BytesIO(path.read_bytes()))}
 
 
 def _decode(element: bytes, name: str) -> Any:
@@ -153,126 +279,3 @@ def _check_matrix(data: memoryview) -> None:
         raise ValueError("a variable is neither real numbers nor text")
     for _, member in contents[plain:]:
         _check_matrix(member)
-
-
-_QSIRECON_MATRIX, _QSIRECON_LABELS = "_connectivity", "_region_labels"
-_QSIRECON_PREFIX = "atlas_"
-_CMP_STRUCT = "sc"
-_DSI_MATRIX = "connectivity"
-_DSI_ENDINGS = (" r2r", " t2r")
-
-
-def mat_contents(path: Path) -> list[Content]:
-    """The matrices in a file, whose variables tell which program wrote it."""
-    file = MatFile(path)
-    if contents := _contents(file):
-        return contents
-    raise DataError(f"{path} holds no square matrix, only {quoted(file.variables)}. Make it again.")
-
-
-def read_mat(source: MatrixSource) -> Connectome:
-    """Read the variable named by the key; ``sc.NAME`` is a field of Connectome Mapper's struct."""
-    file = MatFile(source.path)
-    key = _stored_key(file, source.key)
-    if key not in file.variables:
-        return _read_connectome_mapper(file, key)
-    check_shape(file.path, file.variables[key].shape)
-    matrix = file.load(key)
-    if not isinstance(matrix, np.ndarray):
-        matrix.check_format()
-        matrix = matrix.toarray()
-    if prefix := _atlas_prefix(file, key):
-        return Connectome(matrix, _texts(file.load_recurring(prefix + _QSIRECON_LABELS)))
-    if key.startswith(_QSIRECON_PREFIX) and key.endswith(_QSIRECON_MATRIX):
-        raise damaged(file.path, f"{key!r} has no region labels")
-    if "name" in file.variables and (key == _DSI_MATRIX or key.endswith(_DSI_ENDINGS)):
-        return Connectome(matrix, _dsi_studio_names(file.load("name")))
-    return Connectome(matrix)
-
-
-def _contents(file: MatFile) -> list[Content]:
-    if file.variables.get(_CMP_STRUCT, [()])[0] == (1, 1):
-        fields = file.load(_CMP_STRUCT).dtype.names or ()
-        return [Content(f"{_CMP_STRUCT}.{field}", field) for field in fields]
-    squares = _squares(file)
-    qsirecon = [
-        Content(
-            name,
-            name.removeprefix(f"{prefix}_").removesuffix(_QSIRECON_MATRIX),
-            prefix.removeprefix(_QSIRECON_PREFIX),
-        )
-        for name in squares
-        if (prefix := _atlas_prefix(file, name))
-    ]
-    # Some DSI Studio versions swap the two endings, so the shape decides.
-    dsi_studio = [Content(name, name[:-4]) for name in squares if name.endswith(_DSI_ENDINGS)]
-    is_single = len(squares) == 1 or _DSI_MATRIX in squares
-    plain = [Content(None)] if is_single else [Content(name, name) for name in squares]
-    return qsirecon or dsi_studio or plain
-
-
-def _atlas_prefix(file: MatFile, name: str) -> str | None:
-    """The part of a QSIRecon variable's name that it shares with its atlas's labels."""
-    if not name.endswith(_QSIRECON_MATRIX):
-        return None
-    prefix = name
-    while prefix := prefix.rpartition("_")[0]:
-        if prefix + _QSIRECON_LABELS in file.variables:
-            return prefix
-    return None
-
-
-def _stored_key(file: MatFile, key: str | None) -> str:
-    """Find the key as this file's version of its producer spells it."""
-    if key is not None and key.startswith(f"{_CMP_STRUCT}.") and _CMP_STRUCT in file.variables:
-        return key
-    stored = _squares(file)
-    matching = [name for name in stored if key is None or _same_key(name, key)]
-    if key is None and _DSI_MATRIX in stored:
-        return _DSI_MATRIX
-    if len(matching) == 1:
-        return matching[0]
-    raise _lacking(file, key, stored)
-
-
-def _same_key(first: str, second: str) -> bool:
-    if first.endswith(_DSI_ENDINGS) and second.endswith(_DSI_ENDINGS):
-        return first[:-4] == second[:-4]
-    return first.removeprefix(_QSIRECON_PREFIX) == second.removeprefix(_QSIRECON_PREFIX)
-
-
-def _squares(file: MatFile) -> list[str]:
-    shapes = ((name, variable.shape) for name, variable in file.variables.items())
-    return [name for name, shape in shapes if len(shape) == 2 and shape[0] == shape[1] > 1]
-
-
-def _lacking(file: MatFile, key: str | None, stored: list[str]) -> DataError:
-    if key is None and stored:
-        return DataError(f"{file.path} holds several matrices: {quoted(stored)}. Choose one.")
-    return EmptyConnectomeError(
-        f"{file.path} lacks the matrix{f' {key!r}' if key else ''}; it holds {quoted(stored)}. "
-        "Make it again with the settings of the other scans."
-    )
-
-
-def _read_connectome_mapper(file: MatFile, key: str) -> Connectome:
-    measures, field = file.load(_CMP_STRUCT), key.partition(".")[2]
-    if field not in (measures.dtype.names or ()):
-        raise _lacking(file, field, list(measures.dtype.names or ()))
-    labels = None
-    if "nodes" in file.variables:
-        labels = _texts(file.load_recurring("nodes")["dn_name"].item())
-    return Connectome(measures[field].item(), labels)
-
-
-def _texts(array: Any) -> tuple[str, ...]:
-    """The strings of a cell array, or of a character matrix, which pads them with spaces."""
-    if array.dtype != object:
-        return tuple(str(text).strip() for text in array.ravel().tolist())
-    return tuple(str(cell.item()).strip() if cell.size else "" for cell in array.ravel())
-
-
-def _dsi_studio_names(array: np.ndarray) -> tuple[str, ...]:
-    is_text = array.dtype.kind == "U"
-    text = "".join(array.ravel()) if is_text else array.astype(np.uint8).tobytes().decode()
-    return tuple(name.strip() for name in text.partition("\0")[0].splitlines())

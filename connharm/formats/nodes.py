@@ -6,9 +6,10 @@ from pathlib import Path
 import pandas as pd
 
 from connharm.errors import DataError
-from connharm.formats.access import check_nodes, opening, read_text
+from connharm.formats.access import check_nodes, opening
 from connharm.formats.connectome import distinct_labels
-from connharm.formats.sheets import fold, read_sheet
+from connharm.formats.delimited import read_lines, without_zero_decimals
+from connharm.formats.sheets import is_sheet, read_sheet
 
 _LABELS = ("label", "name", "region", "node", "roi", "region_name", "label_name", "roi_name")
 _INDICES = ("index", "id", "node_id", "number")
@@ -26,13 +27,10 @@ def read_nodes(path: Path) -> pd.DataFrame:
     The background, index 0, is no node. Indices that run from 1 to the number of nodes give
     the order; others are atlas values, and the order is that of the file.
     """
-    with opening(path):
-        lines = None if path.suffix.lower() == ".xlsx" else read_text(path).split("\n")
-    cells = (re.split("[\t,;|]", line.replace('"', "")) for line in (lines or [])[:50])
-    if lines is None or any(fold(cell) in _LABELS + _INDICES for row in cells for cell in row):
+    if is_sheet(path, _LABELS + _INDICES):
         indices, labels, sides = _from_table(path)
     else:
-        indices, labels = _from_lookup(path, lines)
+        indices, labels = _from_lookup(path)
         sides = [None] * len(labels)
     rows = _in_matrix_order(indices) if indices else list(range(len(labels)))
     if not rows or not all(labels[row] for row in rows):
@@ -44,7 +42,7 @@ def read_nodes(path: Path) -> pd.DataFrame:
 
 
 def _from_table(path: Path) -> tuple[list[int], list[str], list[str | None]]:
-    sheet = read_sheet(path, _LABELS.__contains__, "'label' or 'name'")
+    sheet = read_sheet(path, _LABELS, "'label' or 'name'")
     names = [sheet.column(at) for name in _LABELS if (at := sheet.find(name)) is not None]
     numbered = [column for column in names if all(cell.isdecimal() for cell in column)]
     labels = next((column for column in names if column not in numbered), names[0])
@@ -54,9 +52,10 @@ def _from_table(path: Path) -> tuple[list[int], list[str], list[str | None]]:
     return indices, labels, [_side(path, cell) for cell in sides]
 
 
-def _from_lookup(path: Path, lines: list[str]) -> tuple[list[int], list[str]]:
+def _from_lookup(path: Path) -> tuple[list[int], list[str]]:
     """Tell lookup files apart by their columns, as MRtrix3 does; one column is a list of names."""
-    lines = [line.strip() for line in lines if line.strip() and not line.lstrip().startswith("#")]
+    with opening(path):
+        lines = [line for line in map(str.strip, read_lines(path)) if line and line[0] != "#"]
     rows = [re.findall(r'"[^"]*"|[^\s,;]+', line.partition(" #")[0]) for line in lines]
     rows = [row for row in rows if row]
     if not any(len(row) > 1 and row[0].isdecimal() for row in rows):
@@ -77,9 +76,10 @@ def _lookup_name(row: list[str]) -> str:
 
 
 def _index(path: Path, cell: str) -> int:
-    if not re.fullmatch(r"\d+([.,]0*)?", cell):
+    index = without_zero_decimals(cell)
+    if not index.isdecimal():
         raise DataError(f"{path}: {cell[:40]!r} is no node index. Correct or remove its row.")
-    return int(re.split("[.,]", cell)[0])
+    return int(index)
 
 
 def _side(path: Path, cell: str) -> str | None:

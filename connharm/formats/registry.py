@@ -61,13 +61,6 @@ CONTAINERS: dict[str, Callable[[Path], list[Content]]] = {
 }
 
 
-def list_contents(path: Path, format: str) -> list[Content]:
-    """The matrices in a file of one of the `CONTAINERS` formats."""
-    with opening(path) as size:
-        _require_content(path, size)
-        return CONTAINERS[format](path)
-
-
 def read_connectome(source: MatrixSource) -> Connectome:
     """Read one matrix, and make it symmetric with a zero diagonal.
 
@@ -90,6 +83,13 @@ def read_connectome(source: MatrixSource) -> Connectome:
     if not np.array_equal(matrix, matrix.T):
         matrix = to_matrices(symmetrized(matrix))
     return Connectome(matrix, stored.labels and distinct_labels(stored.labels), stored.sized)
+
+
+def list_contents(path: Path, format: str) -> list[Content]:
+    """The matrices in a file of one of the `CONTAINERS` formats."""
+    with opening(path) as size:
+        _require_content(path, size)
+        return CONTAINERS[format](path)
 
 
 def _require_content(path: Path, size: int) -> None:

@@ -1,23 +1,18 @@
 """Tables as people save them: any common delimiter or .xlsx, with titles, gaps and stray spaces."""
 
-import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 from zipfile import ZipFile
 
-import orjson
-
 from connharm.errors import DataError, quoted
-from connharm.formats.access import check_expanded, opening, read_text
-from connharm.formats.numbers import has_decimal_comma
+from connharm.formats.access import check_expanded, opening
+from connharm.formats.delimited import has_decimal_comma, rank_delimiters, read_lines, split_cells
 
-_DELIMITERS = "\t;,|"
 _HEADER_WITHIN = 50
 _WORKBOOKS = (".xlsx", ".xlsm")
 _OTHER_WORKBOOKS = (".xls", ".ods", ".numbers")
@@ -44,18 +39,13 @@ class Sheet:
         return any("," in c and has_decimal_comma(c.strip()) for row in self.rows for c in row)
 
 
-def fold(name: str) -> str:
-    """A column's name without regard to case, or to the choice of spaces and underscores."""
-    return "_".join(name.casefold().replace("_", " ").split())
-
-
-def read_sheet(path: Path, is_key: Callable[[str], bool], key_name: str) -> Sheet:
+def read_sheet(path: Path, keys: Collection[str], key_name: str) -> Sheet:
     """Read a table whose header is the first row with a key column.
 
     Parameters
     ----------
-    is_key
-        Whether a folded name is one that only the header has.
+    keys
+        Folded names that only the header has.
     key_name
         What to ask for if no row has one.
     """
@@ -63,45 +53,35 @@ def read_sheet(path: Path, is_key: Callable[[str], bool], key_name: str) -> Shee
         raise DataError(f"connharm does not read {path.suffix} files. Save {path} as .xlsx or CSV.")
     with opening(path):
         is_workbook = path.suffix.lower() in _WORKBOOKS
-        rows = _workbook_rows(path, is_key) if is_workbook else _text_rows(path, is_key)
+        rows = _workbook_rows(path, keys) if is_workbook else _text_rows(path, keys)
     if not rows:
         raise DataError(f"{path} has no column {key_name}. Add it to the table's header.")
-    return _squared(path, rows)
+    return _rectangular(path, rows)
 
 
-def read_json(path: Path) -> dict[str, Any]:
-    """Read a JSON object, such as a sidecar."""
+def is_sheet(path: Path, keys: Collection[str]) -> bool:
+    """Whether the file is a workbook, or text with one of these folded names in a header."""
     with opening(path):
-        content = orjson.loads(read_text(path))
-    if not isinstance(content, dict):
-        raise DataError(f"{path} holds no JSON object. Put its fields between braces.")
-    return content
+        return path.suffix.lower() in _WORKBOOKS + _OTHER_WORKBOOKS or bool(_text_rows(path, keys))
 
 
-def _text_rows(path: Path, is_key: Callable[[str], bool]) -> list[list[str]]:
-    text = read_text(path)
-    start = 0
-    for line in text.split("\n", _HEADER_WITHIN)[:_HEADER_WITHIN]:
-        for delimiter in sorted(_DELIMITERS, key=line.count, reverse=True):
-            cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-            if _is_header(cells, is_key) and (delimiter in line or len(cells) == 1):
-                return _split(path, text[start:], delimiter)
-        start += len(line) + 1
+def fold(name: str) -> str:
+    """A column's name without regard to case, or to the choice of spaces and underscores."""
+    return "_".join(name.casefold().replace("_", " ").split())
+
+
+def _text_rows(path: Path, keys: Collection[str]) -> list[list[str]]:
+    """The header and the rows below it, or nothing if there is no header."""
+    lines = read_lines(path)
+    for start, line in enumerate(lines[:_HEADER_WITHIN]):
+        # Split at spaces, a title such as "Subject list" would pass for the header.
+        for delimiter in (mark for mark in rank_delimiters(line) if mark != " "):
+            if any(_is_header(row, keys) for row in split_cells(path, [line], delimiter)):
+                return split_cells(path, lines[start:], delimiter)
     return []
 
 
-def _split(path: Path, text: str, delimiter: str) -> list[list[str]]:
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-    rows = list(reader)
-    if '"' in text and rows[-1] and rows[-1][-1].count("\n") and text.count('"') % 2:
-        raise DataError(
-            f"{path}: a quotation mark in the row of {rows[-1][0][:40]!r} is never closed, which "
-            "hides the rows below it. Close or remove it."
-        )
-    return rows
-
-
-def _workbook_rows(path: Path, is_key: Callable[[str], bool]) -> list[list[str]]:
+def _workbook_rows(path: Path, keys: Collection[str]) -> list[list[str]]:
     from openpyxl import load_workbook
 
     with ZipFile(path) as archive:
@@ -112,7 +92,7 @@ def _workbook_rows(path: Path, is_key: Callable[[str], bool]) -> list[list[str]]
         sheet.reset_dimensions()
         # Formatting alone can stretch a sheet to a million rows and thousands of columns.
         rows = list(filter(None, map(_filled_cells, sheet.values)))
-        starts = [i for i, row in enumerate(rows[:_HEADER_WITHIN]) if _is_header(row, is_key)]
+        starts = [i for i, row in enumerate(rows[:_HEADER_WITHIN]) if _is_header(row, keys)]
         if starts:
             width = max(map(len, rows))
             tables[sheet.title] = [row + [""] * (width - len(row)) for row in rows[starts[0] :]]
@@ -131,11 +111,11 @@ def _filled_cells(row: Sequence[object]) -> list[str]:
     return cells
 
 
-def _is_header(cells: list[str], is_key: Callable[[str], bool]) -> bool:
-    return any(is_key(fold(cell)) for cell in cells)
+def _is_header(cells: list[str], keys: Collection[str]) -> bool:
+    return any(fold(cell) in keys for cell in cells)
 
 
-def _squared(path: Path, rows: list[list[str]]) -> Sheet:
+def _rectangular(path: Path, rows: list[list[str]]) -> Sheet:
     """Drop blank rows, notes and unnamed columns, and refuse rows whose cells may have shifted."""
     header = [" ".join(name.split()) for name in rows[0]]
     named = [position for position, name in enumerate(header) if name]
