@@ -14,15 +14,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from connharm.bids.datasets import absolute, enclosing_datasets, entries, origins
+from connharm.bids.datasets import absolute, enclosing_datasets, entries, input_folders
 from connharm.bids.entities import entities_in, legal_label
 from connharm.bids.participant_tables import (
     BLANKS,
     PERSON_COLUMNS,
     SESSION_COLUMNS,
-    Source,
-    find_sources,
-    homes,
+    MatchedTable,
+    find_tables,
+    metadata_folders,
 )
 from connharm.bids.scans import Dataset, Query, Scan
 from connharm.cohort import PERSON, SCAN, SESSION
@@ -32,6 +32,8 @@ from connharm.errors import DataError, itemized
 from connharm.formats.access import read_json
 from connharm.formats.delimited import explain_ambiguity, is_number, parse_numbers
 from connharm.formats.sheets import Sheet, fold
+
+logger = logging.getLogger(__name__)
 
 _MISSING = {*BLANKS, "na", "n.a.", "nan", "null", "#n/a", "<na>", "."}
 _SEXES = {
@@ -44,10 +46,20 @@ _LOOKALIKES = {
     **{0x00A0: " ", 0x200B: None, 0xFEFF: None},
 }
 _CAPPED_AGES = {"89+": "89", "90+": "90"}
+_IMAGE_ENDINGS = ("_dwi.json", "_dwi.nii.gz", "_dwi.nii")
+
+
+@dataclass
+class _Covariate:
+    """One covariate's clean text for each scan, and what stands against using it."""
+
+    values: list[str | None]
+    is_text: bool = False
+    problems: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
-class Coding:
+class _CleanCells:
     """What some cells of a column mean.
 
     Attributes
@@ -65,150 +77,6 @@ class Coding:
     problem: str | None = None
 
 
-def code_site(cells: Collection[str]) -> Coding:
-    """Sites are always text, and only a blank or ``n/a`` is missing."""
-    return Coding({c: None if c.strip().lower() in BLANKS else _tidy(c) for c in cells}, True)
-
-
-def code_column(
-    sheet: Sheet,
-    position: int,
-    cells: Collection[str],
-    sidecar: Mapping[str, Any],
-    kind: str | None,
-) -> Coding:
-    """Read some cells of a column, in the light of its other cells and of its sidecar entry.
-
-    ``kind`` says whether to read it as age or as sex.
-    """
-    name = fold(sheet.header[position])
-    texts = {cell: _tidy(cell) for cell in cells if cell.strip().lower() not in _MISSING}
-    if kind == AGE or name.startswith("age_"):
-        texts = {cell: _CAPPED_AGES.get(text, text) for cell, text in texts.items()}
-    numbers, ambiguous = _numbers(sheet, position, set(texts.values()))
-    unit = str(sidecar.get("Units", "")).lower().removesuffix("s")
-    if kind == AGE and unit in PER_YEAR:
-        # Into the unit that the name implies, so that one name means the same in every dataset.
-        step = PER_YEAR[unit] / PER_YEAR[unit_of(name)]
-        numbers = {text: value / step for text, value in numbers.items()}
-    texts = {c: number_text(numbers[t]) if t in numbers else t for c, t in texts.items()}
-    levels = _levels(sidecar)
-    are_codes = "Format" not in sidecar and bool(texts) and levels.keys() >= set(texts.values())
-    if kind == SEX:
-        texts = {cell: _sex(text, levels) for cell, text in texts.items()}
-    problem = explain_ambiguity(ambiguous[0]) if ambiguous else None
-    return Coding({cell: texts.get(cell) for cell in cells}, are_codes, problem)
-
-
-def number_text(value: float) -> str:
-    """The shortest text that gives the number back."""
-    return repr(value + 0.0).removesuffix(".0")
-
-
-def _tidy(cell: str) -> str:
-    """Without what does not show, and with full-width digits and letters as plain ones."""
-    if cell.isascii():
-        return cell.strip()
-    return unicodedata.normalize("NFC", cell.translate(_LOOKALIKES)).strip()
-
-
-def _numbers(sheet: Sheet, position: int, texts: set[str]) -> tuple[dict[str, float], list[str]]:
-    numbers, ambiguous = parse_numbers(texts, commas_nearby=True)
-    if not ambiguous and not any("," in text for text in texts):
-        return numbers, []
-    # A cell must read the same whichever people a run selects, so the whole column decides.
-    column = texts.union(sheet.column(position))
-    numbers, ambiguous = parse_numbers(column, sheet.has_decimal_commas)
-    return numbers, [text for text in ambiguous if text in texts]
-
-
-def _levels(sidecar: Mapping[str, Any]) -> dict[str, str]:
-    levels = sidecar.get("Levels")
-    if not isinstance(levels, dict):
-        return {}
-    numbers, _ = parse_numbers([code for code in levels if is_number(code)])
-    return {
-        number_text(numbers[code]) if code in numbers else code: str(
-            meaning.get("Description", "") if isinstance(meaning, dict) else meaning
-        )
-        for code, meaning in levels.items()
-    }
-
-
-def _sex(text: str, levels: Mapping[str, str]) -> str:
-    words = levels.get(text, "").lower().replace(".", " ").replace(",", " ").split()
-    meant = {_SEXES[word] for word in words if word in _SEXES}
-    return meant.pop() if len(meant) == 1 else _SEXES.get(text.lower().rstrip("."), text)
-
-
-_IMAGE_ENDINGS = ("_dwi.json", "_dwi.nii.gz", "_dwi.nii")
-
-
-def read_sidecar_field(query: Query, scans: Sequence[Scan], field: str) -> list[str | None]:
-    """Each scan's value as text, by the inheritance principle, or None."""
-    given, bids_dir = origins(query), absolute(query.bids_dir)
-
-    @cache
-    def roots_of(dataset: Dataset) -> list[Path]:
-        own = [dataset.root, *enclosing_datasets(dataset.root)]
-        return list(dict.fromkeys([*own, *homes(dataset, bids_dir, given)]))
-
-    @cache
-    def value_in(path: str) -> str | None:
-        fields = read_json(Path(path)) if os.path.lexists(path) else {}
-        found = [str(value).strip() for name, value in fields.items() if fold(name) == fold(field)]
-        return next((text for text in found if text.lower() not in (*BLANKS, "none")), None)
-
-    values, problems = [], []
-    for scan in scans:
-        found: dict[str, str] = {}
-        for root in roots_of(scan.dataset):
-            for sidecars in _inheritance_chains(root, scan):
-                if path := next(filter(value_in, sidecars), None):
-                    found.setdefault(str(value_in(path)), path)
-            if found:
-                break
-        if len(found) > 1:
-            problems.append(f"{scan.name}: " + ", ".join(f"{v!r} in {p}" for v, p in found.items()))
-        values.append(next(iter(found), None))
-    if problems:
-        remedy = "Correct the sidecars, or give the site in a column of a table."
-        raise DataError(itemized(f"The DWI sidecars disagree on {field}:", problems, remedy))
-    return values
-
-
-def _inheritance_chains(root: Path, scan: Scan) -> Iterator[list[str]]:
-    """For each DWI image of the scan, the sidecars that can apply to it, nearest first."""
-    levels = [f"sub-{scan.source_participant}", *([f"ses-{scan.session}"] if scan.session else [])]
-    folder = root.joinpath(*levels, "dwi")
-    if not folder.is_dir():
-        return
-    names = [entry.name for entry in entries(folder) if entry.name.endswith(_IMAGE_ENDINGS)]
-    for stem in sorted({name.partition(".")[0] for name in names}):
-        named = entities_in(stem)
-        if any(legal_label(named.get(key, label)) != label for key, label in scan.entities):
-            continue
-        acquisition = [f"acq-{named['acq']}"] if "acq" in named else []
-        chain = [f"{folder}/{stem}.json"]
-        for depth in range(len(levels), -1, -1):
-            above = "/".join([str(root), *levels[:depth]])
-            for extra in (acquisition, []):
-                chain.append(f"{above}/{'_'.join([*levels[:depth], *extra, 'dwi'])}.json")
-        yield chain
-
-
-logger = logging.getLogger(__name__)
-
-
-@dataclass
-class _Column:
-    """One covariate's clean text for each scan, and what stands against using it."""
-
-    values: list[str | None]
-    is_text: bool = False
-    problems: list[str] = field(default_factory=list)
-
-
 def read_covariates(
     query: Query,
     scans: Sequence[Scan],
@@ -216,7 +84,7 @@ def read_covariates(
     used: Collection[str],
     as_written: Collection[str] = (),
 ) -> pd.DataFrame:
-    """Join participants.tsv, sessions files, phenotype/ and ``--covariates`` to the scans.
+    """Join participants.tsv, sessions files, phenotype/ and `Query.covariates` to the scans.
 
     Parameters
     ----------
@@ -242,13 +110,13 @@ def read_covariates(
     """
     needed = {fold(name): name for name in (*used, site_column)}
     spellings = {"age": "age", "sex": "sex", "site": "site"} | needed
-    places: dict[str, list[tuple[Source, int]]] = defaultdict(list)
-    for source in find_sources(query, scans, site_column):
-        keys = (source.sheet.find(*PERSON_COLUMNS), source.sheet.find(*SESSION_COLUMNS))
-        for position, header in enumerate(source.sheet.header):
+    places: dict[str, list[tuple[MatchedTable, int]]] = defaultdict(list)
+    for table in find_tables(query, scans, site_column):
+        keys = (table.sheet.find(*PERSON_COLUMNS), table.sheet.find(*SESSION_COLUMNS))
+        for position, header in enumerate(table.sheet.header):
             name = fold(header)
             if name not in (PERSON, SESSION, SCAN) and (position not in keys or name in needed):
-                places[spellings.setdefault(name, header)].append((source, position))
+                places[spellings.setdefault(name, header)].append((table, position))
     columns = {
         name: _merge(
             found,
@@ -274,33 +142,26 @@ def read_covariates(
     )
 
 
-def _coding(source: Source, position: int, is_site: bool, kind: str | None) -> Coding:
-    cells = {source.sheet.rows[row][position] for _, row in source.pairs}
-    if is_site:
-        return code_site(cells)
-    sidecar = source.sidecar.get(fold(source.sheet.header[position]), {})
-    return code_column(source.sheet, position, cells, sidecar, kind)
-
-
 def _merge(
-    places: list[tuple[Source, int]], scans: Sequence[Scan], is_site: bool, kind: str | None
-) -> _Column:
-    column = _Column([None] * len(scans))
-    first_seen: list = [None] * len(scans)
-    for source, position in places:
-        coding, rows = _coding(source, position, is_site, kind), source.sheet.rows
-        column.is_text |= coding.are_codes
-        if coding.problem:
-            column.problems.append(f"in {source.sheet.path}, {coding.problem}")
-        for scan, row in source.pairs:
-            value, earlier = coding.values[rows[row][position]], column.values[scan]
+    places: list[tuple[MatchedTable, int]], scans: Sequence[Scan], is_site: bool, kind: str | None
+) -> _Covariate:
+    column = _Covariate([None] * len(scans))
+    first_seen: dict[int, tuple[MatchedTable, int]] = {}
+    for table, position in places:
+        clean = _clean_site(table, position) if is_site else _clean(table, position, kind)
+        rows = table.sheet.rows
+        column.is_text |= clean.are_codes
+        if clean.problem:
+            column.problems.append(f"in {table.sheet.path}, {clean.problem}")
+        for scan, row in table.pairs:
+            value, earlier = clean.values[rows[row][position]], column.values[scan]
             if earlier is None:
-                column.values[scan], first_seen[scan] = value, (source, row)
+                column.values[scan], first_seen[scan] = value, (table, row)
             elif value is not None and value != earlier and (is_site or _differ(value, earlier)):
                 first, first_row = first_seen[scan]
                 column.problems.append(
                     f"{scans[scan].name} has {earlier!r} in {first.file_of(first_row)} and "
-                    f"{value!r} in {'another row' if first is source else source.file_of(row)}"
+                    f"{value!r} in {'another row' if first is table else table.file_of(row)}"
                 )
     return column
 
@@ -312,19 +173,19 @@ def _differ(first: str, second: str) -> bool:
 
 
 def _complete_site(
-    columns: dict[str, _Column], query: Query, scans: Sequence[Scan], name: str
+    columns: dict[str, _Covariate], query: Query, scans: Sequence[Scan], name: str
 ) -> None:
-    """A misspelt ``--site-column`` must not fall back on the datasets' names."""
+    """A misspelt site column must not fall back on the datasets' names."""
     if name not in columns and fold(name) != "site":
-        values = read_sidecar_field(query, scans, name)
+        values = _dwi_sidecar_field(query, scans, name)
     else:
         given = columns[name].values if name in columns else [None] * len(scans)
         values = [value or scan.dataset.site for value, scan in zip(given, scans, strict=True)]
     if any(values):
-        columns.setdefault(name, _Column([], is_text=True)).values = values
+        columns.setdefault(name, _Covariate([], is_text=True)).values = values
 
 
-def _drop_or_refuse(columns: dict[str, _Column], needed: Collection[str]) -> None:
+def _drop_or_refuse(columns: dict[str, _Covariate], needed: Collection[str]) -> None:
     problems = []
     for name, column in list(columns.items()):
         if column.problems and (name in needed or is_diagnosis_like(name)):
@@ -340,9 +201,134 @@ def _drop_or_refuse(columns: dict[str, _Column], needed: Collection[str]) -> Non
         raise DataError(itemized("These covariates have no single value:", problems, remedy))
 
 
-def _typed(column: _Column) -> np.ndarray | pd.api.extensions.ExtensionArray:
+def _typed(column: _Covariate) -> np.ndarray | pd.api.extensions.ExtensionArray:
     texts = {value for value in column.values if value is not None}
     numbers = {} if column.is_text else parse_numbers(texts)[0]
     if column.is_text or len(numbers) < len(texts):
         return pd.array(column.values, dtype="str")
     return np.array([np.nan if value is None else numbers[value] for value in column.values])
+
+
+def _clean_site(table: MatchedTable, position: int) -> _CleanCells:
+    """Sites are always text, and only a blank or ``n/a`` is missing."""
+    cells = table.matched_cells(position)
+    return _CleanCells({c: None if c.strip().lower() in BLANKS else _tidy(c) for c in cells}, True)
+
+
+def _clean(table: MatchedTable, position: int, kind: str | None) -> _CleanCells:
+    """Read the scans' cells of a column, in the light of its other cells and of its sidecar entry.
+
+    ``kind`` says whether to read it as age or as sex.
+    """
+    name, cells = fold(table.sheet.header[position]), table.matched_cells(position)
+    sidecar = table.sidecar.get(name, {})
+    texts = {cell: _tidy(cell) for cell in cells if cell.strip().lower() not in _MISSING}
+    if kind == AGE or name.startswith("age_"):
+        texts = {cell: _CAPPED_AGES.get(text, text) for cell, text in texts.items()}
+    numbers, ambiguous = _numbers(table.sheet, position, set(texts.values()))
+    unit = str(sidecar.get("Units", "")).lower().removesuffix("s")
+    if kind == AGE and unit in PER_YEAR:
+        # Into the unit that the name implies, so that one name means the same in every dataset.
+        step = PER_YEAR[unit] / PER_YEAR[unit_of(name)]
+        numbers = {text: value / step for text, value in numbers.items()}
+    texts = {c: _number_text(numbers[t]) if t in numbers else t for c, t in texts.items()}
+    levels = _levels(sidecar)
+    are_codes = "Format" not in sidecar and bool(texts) and levels.keys() >= set(texts.values())
+    if kind == SEX:
+        texts = {cell: _sex(text, levels) for cell, text in texts.items()}
+    problem = explain_ambiguity(ambiguous[0]) if ambiguous else None
+    return _CleanCells({cell: texts.get(cell) for cell in cells}, are_codes, problem)
+
+
+def _tidy(cell: str) -> str:
+    """Without what does not show, and with full-width digits and letters as plain ones."""
+    if cell.isascii():
+        return cell.strip()
+    return unicodedata.normalize("NFC", cell.translate(_LOOKALIKES)).strip()
+
+
+def _numbers(sheet: Sheet, position: int, texts: set[str]) -> tuple[dict[str, float], list[str]]:
+    numbers, ambiguous = parse_numbers(texts, commas_nearby=True)
+    if not ambiguous and not any("," in text for text in texts):
+        return numbers, []
+    # A cell must read the same whichever people a run selects, so the whole column decides.
+    column = texts.union(sheet.column(position))
+    numbers, ambiguous = parse_numbers(column, sheet.has_decimal_commas)
+    return numbers, [text for text in ambiguous if text in texts]
+
+
+def _number_text(value: float) -> str:
+    """The shortest text that gives the number back."""
+    return repr(value + 0.0).removesuffix(".0")
+
+
+def _levels(sidecar: Mapping[str, Any]) -> dict[str, str]:
+    levels = sidecar.get("Levels")
+    if not isinstance(levels, dict):
+        return {}
+    numbers, _ = parse_numbers([code for code in levels if is_number(code)])
+    return {
+        _number_text(numbers[code]) if code in numbers else code: str(
+            meaning.get("Description", "") if isinstance(meaning, dict) else meaning
+        )
+        for code, meaning in levels.items()
+    }
+
+
+def _sex(text: str, levels: Mapping[str, str]) -> str:
+    words = levels.get(text, "").lower().replace(".", " ").replace(",", " ").split()
+    meant = {_SEXES[word] for word in words if word in _SEXES}
+    return meant.pop() if len(meant) == 1 else _SEXES.get(text.lower().rstrip("."), text)
+
+
+def _dwi_sidecar_field(query: Query, scans: Sequence[Scan], name: str) -> list[str | None]:
+    """A field of each scan's raw DWI sidecars as text, by the inheritance principle, or None."""
+    given, bids_dir = input_folders(query), absolute(query.bids_dir)
+
+    @cache
+    def roots_of(dataset: Dataset) -> list[Path]:
+        own = [dataset.root, *enclosing_datasets(dataset.root)]
+        return list(dict.fromkeys([*own, *metadata_folders(dataset, bids_dir, given)]))
+
+    @cache
+    def value_in(path: str) -> str | None:
+        fields = read_json(Path(path)) if os.path.lexists(path) else {}
+        found = [str(value).strip() for key, value in fields.items() if fold(key) == fold(name)]
+        return next((text for text in found if text.lower() not in (*BLANKS, "none")), None)
+
+    values, problems = [], []
+    for scan in scans:
+        found: dict[str, str] = {}
+        for root in roots_of(scan.dataset):
+            for sidecars in _inheritance_chains(root, scan):
+                if path := next(filter(value_in, sidecars), None):
+                    found.setdefault(str(value_in(path)), path)
+            if found:
+                break
+        if len(found) > 1:
+            problems.append(f"{scan.name}: " + ", ".join(f"{v!r} in {p}" for v, p in found.items()))
+        values.append(next(iter(found), None))
+    if problems:
+        remedy = "Correct the sidecars, or give the site in a column of a table."
+        raise DataError(itemized(f"The DWI sidecars disagree on {name}:", problems, remedy))
+    return values
+
+
+def _inheritance_chains(root: Path, scan: Scan) -> Iterator[list[str]]:
+    """For each DWI image of the scan, the sidecars that can apply to it, nearest first."""
+    parts = [f"sub-{scan.source_participant}", *([f"ses-{scan.session}"] if scan.session else [])]
+    folder = root.joinpath(*parts, "dwi")
+    if not folder.is_dir():
+        return
+    names = [entry.name for entry in entries(folder) if entry.name.endswith(_IMAGE_ENDINGS)]
+    for stem in sorted({name.partition(".")[0] for name in names}):
+        named = entities_in(stem)
+        if any(legal_label(named.get(key, label)) != label for key, label in scan.entities):
+            continue
+        acquisition = [f"acq-{named['acq']}"] if "acq" in named else []
+        chain = [f"{folder}/{stem}.json"]
+        for depth in range(len(parts), -1, -1):
+            above = "/".join([str(root), *parts[:depth]])
+            for extra in (acquisition, []):
+                chain.append(f"{above}/{'_'.join([*parts[:depth], *extra, 'dwi'])}.json")
+        yield chain

@@ -18,6 +18,7 @@ import numpy as np
 import orjson
 import pandas as pd
 
+from connharm.bids.datasets import is_own_output
 from connharm.bids.scans import Dataset, Scan
 from connharm.catalogue import METHODS, desc_label
 from connharm.cohort import PERSON
@@ -28,40 +29,52 @@ from connharm.results.table import Table
 from connharm.runtime.files import holds, write_if_changed, write_whole
 from connharm.version import __version__
 
-NAME = "connharm"
+logger = logging.getLogger(__name__)
+
 BIDS_VERSION = "1.11.1"
-DESCRIPTION = "dataset_description.json"
 THRESHOLDED = "thresholded"
+STORAGE = {
+    "tsv": {"StorageFormat": "Full"},
+    "h5": {
+        "StorageFormat": "UpperTriangular",
+        "Serialization": "Square, with zeros below the diagonal",
+    },
+}
+
+_DESCRIPTION = "dataset_description.json"
 # BIDS has no connectivity matrices, reports or group folder yet. A trailing slash would not match.
-BIDSIGNORE = b"*_relmat.*\n*.html\n/group\n/atlas-*_nodes.*\n"
-PARTICIPANT_COLUMNS = {
+_BIDSIGNORE = b"*_relmat.*\n*.html\n/group\n/atlas-*_nodes.*\n"
+_PARTICIPANT_COLUMNS = {
     "source_dataset": "The dataset that this person's connectomes came from.",
     "source_participant_id": "This person's identifier in that dataset.",
 }
+_ENCODERS: dict[str, Callable[[np.ndarray, Sequence[str]], bytes]] = {
+    "tsv": encode_relmat_tsv,
+    "h5": encode_relmat_h5,
+}
+_RELMAT_NAME = re.compile(
+    r"(sub-.+)_atlas-([^_]+)_meas-([^_]+)_desc-([^_]+)_relmat\.(?:json|tsv|h5)"
+)
+_MISSING = "n/a"
+_DTYPES = {"number": "float64", "integer": "int64", "boolean": "bool", "string": "str"}
 
 
 def check_output_folder(output: Path, bids_dir: Path) -> None:
     """Stop unless the folder is new, free of other datasets, or connharm's own."""
     folder, source = output.resolve(), bids_dir.resolve()
-    remedy = "Choose another OUTPUT_DIR, such as BIDS_DIR/derivatives/connharm."
+    remedy = "Choose another `output_dir`, such as `bids_dir`/derivatives/connharm."
     if folder.is_relative_to(source) and source / "derivatives" not in folder.parents:
         raise OutputError(f"{str(output)!r} is part of the input, which is left as it is. {remedy}")
     existing = next(path for path in (folder, *folder.parents) if path.exists())
     if not existing.is_dir() or not os.access(existing, os.W_OK):
         raise OutputError(f"{str(existing)!r} is not a folder that you may write to. {remedy}")
     # Looked at twice, since a job beside this one may be starting the dataset just now.
-    if not _is_ours(folder) and _holds_data(folder) and not _is_ours(folder):
+    if not is_own_output(folder) and _holds_data(folder) and not is_own_output(folder):
         raise OutputError(f"{str(output)!r} holds a dataset that connharm did not write. {remedy}")
 
 
-def _is_ours(folder: Path) -> bool:
-    makers = read_own_json(folder / DESCRIPTION).get("GeneratedBy")
-    first = makers[0] if isinstance(makers, list) and makers else None
-    return isinstance(first, dict) and first.get("Name") == NAME
-
-
 def _holds_data(folder: Path) -> bool:
-    patterns = (DESCRIPTION, "participants.tsv", "sub-*", "group", f"*/{DESCRIPTION}")
+    patterns = (_DESCRIPTION, "participants.tsv", "sub-*", "group", f"*/{_DESCRIPTION}")
     return any(next(folder.glob(pattern), None) for pattern in patterns)
 
 
@@ -81,23 +94,23 @@ def start_dataset(output: Path, scans: Iterable[Scan]) -> None:
     """Write the root files. They do not depend on which people a job was given."""
     datasets = {scan.dataset for scan in scans}
     if output.resolve() in {dataset.root.resolve() for dataset in datasets}:
-        raise OutputError(f"{str(output)!r} is one of the inputs. Choose another OUTPUT_DIR.")
-    if not holds(output / DESCRIPTION, _description(output, datasets)):
+        raise OutputError(f"{str(output)!r} is one of the inputs. Choose another `output_dir`.")
+    if not holds(output / _DESCRIPTION, _description(output, datasets)):
         with locked(output, "root"):
-            write_if_changed(output / DESCRIPTION, _description(output, datasets))
-    write_if_changed(output / ".bidsignore", BIDSIGNORE)
+            write_if_changed(output / _DESCRIPTION, _description(output, datasets))
+    write_if_changed(output / ".bidsignore", _BIDSIGNORE)
     write_if_changed(output / "descriptions.tsv", _descriptions())
 
 
 def _description(output: Path, datasets: Iterable[Dataset]) -> bytes:
     """The description, with what users or other jobs have added to it."""
-    known = read_own_json(output / DESCRIPTION)
+    known = read_own_json(output / _DESCRIPTION)
     links = known.get("DatasetLinks", {}) | {d.name: d.root.resolve().as_uri() for d in datasets}
     links = dict(sorted(links.items()))
     defaults = {"Name": "Harmonized structural connectomes", "BIDSVersion": BIDS_VERSION}
     ours = {
         "DatasetType": "derivative",
-        "GeneratedBy": [{"Name": NAME, "Version": __version__}],
+        "GeneratedBy": [{"Name": "connharm", "Version": __version__}],
         "SourceDatasets": [{"URL": link} for link in links.values()],
         "DatasetLinks": links,
     }
@@ -124,10 +137,10 @@ def list_participants(output: Path, scans: Sequence[Scan], create: bool) -> None
         return
     with locked(output, "root"):
         tables = [
-            pd.DataFrame([_participant(s) for s in scans], columns=[PERSON, *PARTICIPANT_COLUMNS])
+            pd.DataFrame([_participant(s) for s in scans], columns=[PERSON, *_PARTICIPANT_COLUMNS])
         ]
         if path.exists():
-            tables.append(read_tsv(path))
+            tables.append(_read_tsv(path))
         if create:
             folders = [folder.name for folder in output.glob("sub-*/")]
             tables.append(pd.DataFrame({PERSON: folders}))
@@ -135,26 +148,12 @@ def list_participants(output: Path, scans: Sequence[Scan], create: bool) -> None
         write_if_changed(
             path, encode_tsv(people[people[PERSON].isin(folders)] if create else people)
         )
-    columns = {name: {"Description": text} for name, text in PARTICIPANT_COLUMNS.items()}
+    columns = {name: {"Description": text} for name, text in _PARTICIPANT_COLUMNS.items()}
     write_if_changed(path.with_suffix(".json"), encode_json(columns))
 
 
 def _participant(scan: Scan) -> tuple[str, str, str]:
     return f"sub-{scan.participant}", scan.dataset.name, f"sub-{scan.source_participant}"
-
-
-ENCODERS: dict[str, Callable[[np.ndarray, Sequence[str]], bytes]] = {
-    "tsv": encode_relmat_tsv,
-    "h5": encode_relmat_h5,
-}
-STORAGE = {
-    "tsv": {"StorageFormat": "Full"},
-    "h5": {
-        "StorageFormat": "UpperTriangular",
-        "Serialization": "Square, with zeros below the diagonal",
-    },
-}
-_NAME = re.compile(r"(sub-.+)_atlas-([^_]+)_meas-([^_]+)_desc-([^_]+)_relmat\.(?:json|tsv|h5)")
 
 
 class Stored(NamedTuple):
@@ -177,7 +176,7 @@ class Stored(NamedTuple):
         self, matrix: np.ndarray, labels: Sequence[str], extension: str, sidecar: dict[str, Any]
     ) -> None:
         """Write the matrix unless it is current. The sidecar comes last, and vouches for it."""
-        content, description = ENCODERS[extension](matrix, labels), encode_json(sidecar)
+        content, description = _ENCODERS[extension](matrix, labels), encode_json(sidecar)
         if holds(self.path("json"), description) and holds(self.path(extension), content):
             return
         self.remove()
@@ -185,7 +184,7 @@ class Stored(NamedTuple):
         write_whole(self.path("json"), description)
 
     def remove(self) -> None:
-        for extension in ("json", *ENCODERS):
+        for extension in ("json", *_ENCODERS):
             self.path(extension).unlink(missing_ok=True)
 
 
@@ -226,7 +225,7 @@ def all_folders(root: Path) -> list[Path]:
 def stored_in(folders: Iterable[Path]) -> Iterator[Stored]:
     for folder in folders:
         with suppress(FileNotFoundError):
-            matches = (_NAME.fullmatch(path.name) for path in folder.iterdir())
+            matches = (_RELMAT_NAME.fullmatch(path.name) for path in folder.iterdir())
             found = {match.groups() for match in matches if match}
             yield from (Stored(folder, *groups) for groups in sorted(found))
 
@@ -245,9 +244,6 @@ def source_uris(scan: Scan) -> list[str]:
     return [
         f"bids:{scan.dataset.name}:{os.path.relpath(path, scan.dataset.root)}" for path in paths
     ]
-
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -285,7 +281,7 @@ class GroupStore:
 
     def write_table(self, name: str, table: Table) -> None:
         columns = {
-            column: {"Description": table.columns[column], "Format": column_format(values)}
+            column: {"Description": table.columns[column], "Format": _column_format(values)}
             for column, values in table.rows.items()
         }
         write_whole(self.path(name, "stats.tsv"), encode_tsv(table.rows))
@@ -300,7 +296,7 @@ class GroupStore:
         )
         columns = {key: entry for key, entry in dictionary.items() if isinstance(entry, dict)}
         try:
-            rows = read_tsv(path, {key: entry["Format"] for key, entry in columns.items()})
+            rows = _read_tsv(path, {key: entry["Format"] for key, entry in columns.items()})
             return rows, {key: columns[key]["Description"] for key in rows}
         except (OSError, KeyError, ValueError):
             raise MissingInputError(
@@ -359,11 +355,7 @@ def digest(description: Any, values: np.ndarray | None = None) -> str:
     return hashed.hexdigest()[:20]
 
 
-MISSING = "n/a"
-_DTYPES = {"number": "float64", "integer": "int64", "boolean": "bool", "string": "str"}
-
-
-def column_format(values: pd.Series) -> str:
+def _column_format(values: pd.Series) -> str:
     """The BIDS ``Format`` of a column."""
     kind = pd.api.types.infer_dtype(values)
     if kind in ("boolean", "integer") and not values.hasnans:
@@ -381,16 +373,16 @@ def encode_tsv(rows: pd.DataFrame) -> bytes:
 
 
 def _cells(values: pd.Series) -> list:
-    kind = column_format(values)
+    kind = _column_format(values)
     if kind == "string":
-        return values.to_numpy(dtype=object, na_value=MISSING).tolist()
+        return values.to_numpy(dtype=object, na_value=_MISSING).tolist()
     # pandas' own writer takes several times as long over floats.
     array = values.to_numpy(_DTYPES[kind], **{"na_value": np.nan} if kind == "number" else {})
     printed = orjson.dumps(np.ascontiguousarray(array), option=orjson.OPT_SERIALIZE_NUMPY)
-    return printed[1:-1].decode().replace("null", MISSING).split(",")
+    return printed[1:-1].decode().replace("null", _MISSING).split(",")
 
 
-def read_tsv(path: Path, formats: Mapping[str, str] | None = None) -> pd.DataFrame:
+def _read_tsv(path: Path, formats: Mapping[str, str] | None = None) -> pd.DataFrame:
     """Read a table. A column without a format is text."""
     dtypes = defaultdict(lambda: "str", {n: _DTYPES[kind] for n, kind in (formats or {}).items()})
-    return pd.read_csv(path, sep="\t", dtype=dtypes, keep_default_na=False, na_values=[MISSING])
+    return pd.read_csv(path, sep="\t", dtype=dtypes, keep_default_na=False, na_values=[_MISSING])

@@ -1,18 +1,26 @@
-"""Finding the connectome files of the datasets, and what they hold."""
+"""Finding the connectome files, in datasets or in a table, and their matrices and node tables."""
 
 import logging
 import os
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path, PurePath
 from typing import NamedTuple
 
 import pandas as pd
 
-from connharm.bids.datasets import absolute, enclosing_datasets, entries
-from connharm.bids.entities import comparable, entities_in, legal_label
+from connharm.bids.datasets import (
+    absolute,
+    enclosing_datasets,
+    entries,
+    find_datasets,
+    is_own_output,
+    output_labels,
+    source_labels,
+)
+from connharm.bids.entities import comparable, entities_in, legal_label, without_prefix
 from connharm.bids.participant_tables import (
     BLANKS,
     ENTITY_COLUMNS,
@@ -20,21 +28,33 @@ from connharm.bids.participant_tables import (
     SESSION_COLUMNS,
     file_column,
     labels_in,
+    read_people_sheet,
 )
 from connharm.bids.producers import (
     FORMAT_OF_EXTENSION,
     UNNAMED_MEASURE,
-    Kind,
-    Name,
+    FileKind,
+    FileName,
     could_be_matrix,
     recognise,
 )
-from connharm.bids.scans import Dataset
-from connharm.errors import ConnharmError, DataError, itemized, quoted
+from connharm.bids.scans import Dataset, Query
+from connharm.errors import (
+    ConnharmError,
+    DataError,
+    NothingSelectedError,
+    choices,
+    itemized,
+    quoted,
+)
 from connharm.formats.connectome import Content, MatrixSource
 from connharm.formats.nodes import read_nodes
 from connharm.formats.registry import CONTAINERS, READERS, list_contents
 from connharm.formats.sheets import Sheet
+
+logger = logging.getLogger(__name__)
+
+UNNAMED_ATLAS = "unknown"
 
 # Functional matrices lie in the first of these, and FreeSurfer's many files in the last.
 _OTHER_DATA = {
@@ -43,42 +63,103 @@ _OTHER_DATA = {
     *("label", "mri", "scripts", "stats", "surf", "tmp", "touch", "trash"),
 }
 _DEEPEST = 4
+_PERSON_OF_FOLDER = re.compile(r"sub-(.+?)(?=_[a-z]+-|$)")
+_PERSON_OF_FILE = re.compile(r"sub-([^_.]+)")
+
+# The dataset of the files that a table lists.
+_LISTED = "listed"
+_MEASURE_OF_COLUMN = {"lengths": "meanlength", "counts": "count"}
+
+_SAMPLED_FILES = 3
+_EXTENSION = re.compile(r"\.(connectivity\.|connectogram\.|dense\.)?\w+$")
+_PREFERENCE = {name: rank for rank, name in enumerate(READERS)}
+
 _SELF_LABELLED = ("mat", "graphml", "connectogram")
-_AT_THE_TOP = (
+_NODE_TABLES_AT_THE_TOP = (
     *("atlas-{}_dseg.tsv", "seg-{}_dseg.tsv", "desc-{}_dseg.tsv"),
     *("desc-{}_lookup.txt", "desc-{}_lookup.csv", "desc-{}_lookup.tsv"),
 )
 _ATLAS_FOLDERS = ("atlases", "sourcedata/atlases")
-_PERSON_OF_FOLDER = re.compile(r"sub-(.+?)(?=_[a-z]+-|$)")
-_PERSON_OF_FILE = re.compile(r"sub-([^_.]+)")
 
 
-class File(NamedTuple):
+class ConnectomeFile(NamedTuple):
     """A connectome file. Paths stay text until they are chosen, since there can be millions."""
 
     path: str
     dataset: Dataset
     person: str
     entities: Mapping[str, str]
-    kind: Kind
+    kind: FileKind
+
+    @property
+    def pooled_person(self) -> tuple[str, str]:
+        """The person's key in `OutputLabels`."""
+        return self.dataset.pool, self.person
 
 
-def people_in(dataset: Dataset) -> Iterator[tuple[str, os.DirEntry[str]]]:
+@dataclass(frozen=True, eq=False)
+class Series:
+    """One atlas and measure, stored alike in some files of one dataset."""
+
+    dataset: Dataset
+    atlas: str
+    measure: str
+    key: str | None
+    files: list[ConnectomeFile]
+
+    def source(self, file: ConnectomeFile) -> MatrixSource:
+        return MatrixSource(Path(file.path), file.kind.format, self.key)
+
+
+def find_files(query: Query) -> list[ConnectomeFile]:
+    """The requested people's files, and those of their namesakes in other datasets."""
+    datasets = find_datasets(query)
+    sheet = read_people_sheet(query.covariates) if query.covariates else None
+    listed = _listed_files(sheet, query.bids_dir, by_name=True) if sheet else []
+    if listed and not query.derivatives:
+        datasets = {}
+    pools = {dataset.pool for dataset in datasets} | {file.dataset.pool for file in listed[:1]}
+    people = source_labels(query.participants, pools) if query.participants else None
+    files = _files_in_datasets(datasets, people) + listed
+    if not files and sheet:
+        files = _listed_files(sheet, query.bids_dir, by_name=False)
+    if people and _absent_people(query, files):
+        files += _files_by_legal_label(query, datasets, people, files)
+    if not files:
+        raise _nothing_found(query)
+    if people is None:
+        _note_empty_folders(datasets, files)
+    return files
+
+
+def _files_in_datasets(
+    datasets: dict[Dataset, bool], people: set[str] | None
+) -> list[ConnectomeFile]:
+    files: list[ConnectomeFile] = []
+    for dataset, is_nested in datasets.items():
+        if people is not None and is_nested:
+            files += (file for person in people for file in _files_of_one(dataset, person))
+        else:
+            files += _files_of_many(dataset, people)
+    return files
+
+
+def _people_in(dataset: Dataset) -> Iterator[tuple[str, os.DirEntry[str]]]:
     """List the dataset's top level: each person's label, with a folder or a file of theirs."""
     for entry in entries(dataset.root):
         if match := (_PERSON_OF_FOLDER if entry.is_dir() else _PERSON_OF_FILE).match(entry.name):
             yield match[1], entry
 
 
-def find_files(dataset: Dataset, people: Collection[str] | None) -> Iterator[File]:
+def _files_of_many(dataset: Dataset, people: Collection[str] | None) -> Iterator[ConnectomeFile]:
     """The files of these people, or of all, from a listing of the dataset's top level."""
-    for person, entry in people_in(dataset):
+    for person, entry in _people_in(dataset):
         if people is None or person in people:
             inherited = entities_in(entry.name) if entry.is_dir() else {}
             yield from _files_at(entry, dataset, person, (), inherited, is_top=True)
 
 
-def files_of(dataset: Dataset, person: str) -> Iterator[File]:
+def _files_of_one(dataset: Dataset, person: str) -> Iterator[ConnectomeFile]:
     """The files in one person's folder, found without a look at anyone else."""
     folder = dataset.root / f"sub-{person}"
     if folder.parent == dataset.root and folder.is_dir():
@@ -93,13 +174,13 @@ def _files_at(
     folders: tuple[str, ...],
     inherited: dict[str, str],
     is_top: bool = False,
-) -> Iterator[File]:
+) -> Iterator[ConnectomeFile]:
     name = entry.name
     if could_be_matrix(name):
         entities = inherited | entities_in(name)
-        if kind := recognise(Name(name, folders, entities)):
+        if kind := recognise(FileName(name, folders, entities)):
             _check_place(entry.path, name, person, inherited, entities)
-            yield File(entry.path, dataset, person, entities | {"sub": person}, kind)
+            yield ConnectomeFile(entry.path, dataset, person, entities | {"sub": person}, kind)
     elif name not in _OTHER_DATA and len(folders) < _DEEPEST and entry.is_dir():
         if not is_top:
             folders = (*folders, name)
@@ -118,31 +199,82 @@ def _check_place(
         )
 
 
-logger = logging.getLogger(__name__)
+def _absent_people(query: Query, files: list[ConnectomeFile]) -> list[str]:
+    labels = output_labels(file.pooled_person for file in files)
+    found = {person for _, person in labels} | set(labels.values())
+    return sorted({without_prefix(label, "sub") for label in query.participants} - found)
 
-LISTED = "listed"
-_COMPANIONS = {"lengths": "meanlength", "counts": "count"}
+
+def _files_by_legal_label(
+    query: Query, datasets: dict[Dataset, bool], people: set[str], files: list[ConnectomeFile]
+) -> list[ConnectomeFile]:
+    """A label may be the legal form of a folder's name, which only a listing can tell."""
+    known = {person for dataset in datasets for person, _ in _people_in(dataset)}
+    more = _files_in_datasets(
+        datasets, {person for person in known - people if legal_label(person) in people}
+    )
+    known |= {file.person for file in files}
+    if known and (absent := _absent_people(query, files + more)):
+        raise unmatched_labels("participant_label", absent, known)
+    return more
 
 
-def listed_files(sheet: Sheet, bids_dir: Path, named_so: bool) -> list[File]:
+def _note_empty_folders(datasets: Iterable[Dataset], files: Sequence[ConnectomeFile]) -> None:
+    """Warn of people whose folder has no connectome, as when the producer failed on them."""
+    found = {file.pooled_person for file in files}
+    in_use = {file.dataset.name for file in files}
+    for dataset in (dataset for dataset in datasets if dataset.name in in_use):
+        people = {person for person, _ in _people_in(dataset)}
+        if lacking := sorted(f"sub-{p}" for p in people if (dataset.pool, p) not in found):
+            logger.warning("%s has no connectome for %s.", dataset.root, quoted(lacking))
+
+
+def _nothing_found(query: Query) -> NothingSelectedError:
+    bids_dir = absolute(query.bids_dir)
+    if not query.derivatives and is_own_output(bids_dir):
+        return NothingSelectedError(
+            f"{bids_dir} is connharm's own output. Give the dataset that it was made from as "
+            "`bids_dir`, or name this one with `derivatives` to read it all the same."
+        )
+    return NothingSelectedError(
+        f"No structural connectome was found in {', '.join(query.derivatives) or bids_dir}. "
+        "connharm looks in sub-*/ folders for names such as *_connectivity.mat, *_connectome.csv "
+        "and *_relmat.tsv. For other files, give `covariates` a table with their paths in a "
+        "column 'connectome'. In a DataLad dataset, install the subdatasets: datalad get -n -r ."
+    )
+
+
+def unmatched_labels(
+    parameter: str, absent: Sequence[str], known: Collection[str]
+) -> NothingSelectedError:
+    """The error for requested labels that have no connectome."""
+    options = sorted(set(known).difference(absent))
+    lines = [f"{label!r}. {choices(label, options)}" for label in absent[:5]]
+    lines += [repr(label) for label in absent[5:]]
+    return NothingSelectedError(itemized(f"No connectome was found for this `{parameter}`:", lines))
+
+
+def _listed_files(sheet: Sheet, bids_dir: Path, by_name: bool) -> list[ConnectomeFile]:
     """The files that the table lists, if it does.
 
-    Relative paths start at the table's folder, or else at BIDS_DIR. Optional columns give the
+    Relative paths start at the table's folder, or else at `bids_dir`. Optional columns give the
     ``atlas``, the ``measure``, and files of ``lengths`` and ``counts``.
     """
-    position = file_column(sheet, named_so)
+    position = file_column(sheet, by_name)
     if position is None:
         return []
-    paths = _paths(sheet, position, bids_dir)
-    companions = {
-        measure: _paths(sheet, at, bids_dir)
-        for name, measure in _COMPANIONS.items()
+    paths = _listed_paths(sheet, position, bids_dir)
+    other_paths = {
+        measure: _listed_paths(sheet, at, bids_dir)
+        for name, measure in _MEASURE_OF_COLUMN.items()
         if (at := sheet.find(name)) is not None and any(map(could_be_matrix, sheet.column(at)))
     }
     folders = {
-        path.rpartition(os.sep)[0] for c in (paths, *companions.values()) for path in c if path
+        path.rpartition(os.sep)[0] for c in (paths, *other_paths.values()) for path in c if path
     }
-    dataset = Dataset(LISTED, Path(os.path.commonpath([f or os.sep for f in folders])), pool=LISTED)
+    dataset = Dataset(
+        _LISTED, Path(os.path.commonpath([f or os.sep for f in folders])), pool=_LISTED
+    )
     files, unlisted = [], []
     for row, entities in enumerate(_row_entities(sheet)):
         if not paths[row]:
@@ -150,19 +282,21 @@ def listed_files(sheet: Sheet, bids_dir: Path, named_so: bool) -> list[File]:
             continue
         if "sub" not in entities:
             raise DataError(f"{sheet.path}: the row of {paths[row]!r} has no id. Give it one.")
-        kind = _kind(paths[row], entities)
-        files.append(File(paths[row], dataset, entities["sub"], entities, kind))
-        for measure, column in companions.items():
+        kind = _listed_kind(paths[row], entities)
+        files.append(ConnectomeFile(paths[row], dataset, entities["sub"], entities, kind))
+        for measure, column in other_paths.items():
             if column[row]:
-                beside = _kind(column[row], {})._replace(atlas=kind.atlas, measure=measure)
-                files.append(File(column[row], dataset, entities["sub"], entities, beside))
+                beside = _listed_kind(column[row], {})._replace(atlas=kind.atlas, measure=measure)
+                files.append(
+                    ConnectomeFile(column[row], dataset, entities["sub"], entities, beside)
+                )
     logger.info("Taking the connectomes from column %r of %s.", sheet.header[position], sheet.path)
     if unlisted:
         logger.warning("%s lists no file for %s.", sheet.path, quoted(unlisted))
     return files
 
 
-def _paths(sheet: Sheet, position: int, bids_dir: Path) -> list[str]:
+def _listed_paths(sheet: Sheet, position: int, bids_dir: Path) -> list[str]:
     cells = [
         "" if cell.lower() in BLANKS else cell.replace("\\", "/") for cell in sheet.column(position)
     ]
@@ -184,7 +318,7 @@ def _row_entities(sheet: Sheet) -> Iterator[dict[str, str]]:
         yield {key: label for key, label in zip(keys, labels, strict=True) if label}
 
 
-def _kind(path: str, given: dict[str, str]) -> Kind:
+def _listed_kind(path: str, given: dict[str, str]) -> FileKind:
     """The table's word goes before that of the file's name."""
     *folders, name = PurePath(path).parts
     if not could_be_matrix(name):
@@ -193,34 +327,13 @@ def _kind(path: str, given: dict[str, str]) -> Kind:
                 f"{path} is in no format that connharm reads. Save it as one of "
                 f"{quoted(e for e, form in FORMAT_OF_EXTENSION.items() if form != 'pickle')}."
             )
-        return Kind("text", given.get("atlas"), given.get("meas"))
-    described = Name(name, ("dwi", *folders[-2:]), entities_in(name))
-    kind = recognise(described) or Kind(described.format)
-    return Kind(kind.format, given.get("atlas", kind.atlas), given.get("meas", kind.measure))
+        return FileKind("text", given.get("atlas"), given.get("meas"))
+    described = FileName(name, ("dwi", *folders[-2:]), entities_in(name))
+    kind = recognise(described) or FileKind(described.format)
+    return FileKind(kind.format, given.get("atlas", kind.atlas), given.get("meas", kind.measure))
 
 
-UNNAMED_ATLAS = "unknown"
-
-_SAMPLED_FILES = 3
-_EXTENSION = re.compile(r"\.(connectivity\.|connectogram\.|dense\.)?\w+$")
-_PREFERENCE = {name: rank for rank, name in enumerate(READERS)}
-
-
-@dataclass(frozen=True, eq=False)
-class Series:
-    """One atlas and measure, stored alike in some files of one dataset."""
-
-    dataset: Dataset
-    atlas: str
-    measure: str
-    key: str | None
-    files: list[File]
-
-    def source(self, file: File) -> MatrixSource:
-        return MatrixSource(Path(file.path), file.kind.format, self.key)
-
-
-def find_series(files: Iterable[File], open_all: bool) -> list[Series]:
+def find_series(files: Iterable[ConnectomeFile], open_all: bool) -> list[Series]:
     """Take files that are named alike to hold the same matrices.
 
     A file that lacks one of them stays in its series, and is reported when it is read.
@@ -230,10 +343,10 @@ def find_series(files: Iterable[File], open_all: bool) -> list[Series]:
     open_all
         Look inside every file that can hold several matrices, rather than a sample.
     """
-    alike: dict[tuple, list[File]] = defaultdict(list)
+    alike: dict[tuple, list[ConnectomeFile]] = defaultdict(list)
     for file in _in_one_format(files):
         # Listed files may come from any producer, whatever their names.
-        is_unknown = file.kind.format in CONTAINERS and file.dataset.pool == LISTED
+        is_unknown = file.kind.format in CONTAINERS and file.dataset.pool == _LISTED
         alike[file.dataset.name, file.kind, is_unknown and file.path].append(file)
     series = []
     for group in alike.values():
@@ -248,22 +361,22 @@ def find_series(files: Iterable[File], open_all: bool) -> list[Series]:
     return series
 
 
-def _in_one_format(files: Iterable[File]) -> list[File]:
+def _in_one_format(files: Iterable[ConnectomeFile]) -> list[ConnectomeFile]:
     """Keep one of the copies that some producers write in several formats."""
-    best: dict[int | str, File] = {}
+    best: dict[int | str, ConnectomeFile] = {}
     for position, file in enumerate(files):
-        stem = position if file.dataset.pool == LISTED else _EXTENSION.sub("", file.path)
+        stem = position if file.dataset.pool == _LISTED else _EXTENSION.sub("", file.path)
         kept = best.setdefault(stem, file)
         if kept is not file and _rank(file) < _rank(kept):
             best[stem] = file
     return sorted(best.values(), key=lambda file: file.path)
 
 
-def _rank(file: File) -> tuple[int, str]:
+def _rank(file: ConnectomeFile) -> tuple[int, str]:
     return _PREFERENCE[file.kind.format], file.path
 
 
-def _contents(files: list[File], open_all: bool) -> list[Content]:
+def _contents(files: list[ConnectomeFile], open_all: bool) -> list[Content]:
     format = files[0].kind.format
     if format not in CONTAINERS:
         return [Content(None)]
@@ -280,7 +393,7 @@ def _contents(files: list[File], open_all: bool) -> list[Content]:
             found = {(content.atlas, content.measure): content for content in contents} | found
             break
     if first_error and not found:
-        if files[0].dataset.pool != LISTED:
+        if files[0].dataset.pool != _LISTED:
             raise first_error
         return [Content(None)]
     return list(found.values())
@@ -291,7 +404,7 @@ def find_nodes(series: list[Series]) -> pd.DataFrame | None:
     tables: dict[tuple[str, ...], tuple[Path, pd.DataFrame]] = {}
     relied_on = False
     for item in {(item.dataset, item.atlas): item for item in series}.values():
-        if path := next(_candidates(item), None):
+        if path := next(_node_tables(item), None):
             nodes = read_nodes(path)
             tables.setdefault(tuple(nodes["label"]), (path, nodes))
             relied_on = relied_on or item.files[0].kind.format not in _SELF_LABELLED
@@ -306,11 +419,11 @@ def find_nodes(series: list[Series]) -> pd.DataFrame | None:
     return next(iter(tables.values()))[1] if len(tables) == 1 else None
 
 
-def _candidates(series: Series) -> Iterator[Path]:
+def _node_tables(series: Series) -> Iterator[Path]:
     """A dataset's top level is not listed, since it holds every person."""
     root = series.dataset.root
     for folder in (root, *enclosing_datasets(root)):
-        named = (folder / pattern.format(series.atlas) for pattern in _AT_THE_TOP)
+        named = (folder / pattern.format(series.atlas) for pattern in _NODE_TABLES_AT_THE_TOP)
         yield from (path for path in named if path.is_file() or path.is_symlink())
         for name in _ATLAS_FOLDERS:
             yield from _of_atlas(series.atlas, (folder / name).glob("*/*_dseg.tsv"))
@@ -322,6 +435,6 @@ def _candidates(series: Series) -> Iterator[Path]:
 
 def _of_atlas(atlas: str, paths: Iterator[Path]) -> Iterator[Path]:
     for path in sorted(paths):
-        named = Name(path.name, (), entities_in(path.name)).atlas()
+        named = FileName(path.name, (), entities_in(path.name)).atlas()
         if named and comparable(named) == comparable(atlas):
             yield path

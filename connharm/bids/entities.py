@@ -1,15 +1,14 @@
-"""BIDS labels and entities, as producers and people write them."""
+"""BIDS entities and their labels, as producers and people write them."""
 
 import re
 import unicodedata
 from collections.abc import Mapping
 from functools import lru_cache
 
-from connharm.bids.scans import Entities
+Entities = tuple[tuple[str, str], ...]
 
 # In BIDS order. Space and description are left out: they tell versions of one scan apart.
-SCAN_ENTITIES = ("task", "acq", "ce", "rec", "dir", "run")
-
+_SCAN_ENTITIES = ("task", "acq", "ce", "rec", "dir", "run")
 _ILLEGAL = re.compile(r"[^0-9a-zA-Z+]")
 _ENTITY = re.compile(r"(?:^|[_/])([a-z]+)-([^_./]+)")
 
@@ -41,4 +40,4 @@ def entities_in(name: str) -> dict[str, str]:
 
 def scan_entities(entities: Mapping[str, str]) -> Entities:
     """The entities that keep the scans of one session apart."""
-    return tuple([(key, legal_label(entities[key])) for key in SCAN_ENTITIES if key in entities])
+    return tuple([(key, legal_label(entities[key])) for key in _SCAN_ENTITIES if key in entities])

@@ -1,4 +1,4 @@
-"""The ``--bids-filter-file``, with the query names and conventions of pybids."""
+"""The BIDS filter file, with the query names and conventions of pybids."""
 
 import re
 from collections.abc import Mapping

@@ -33,9 +33,9 @@ def find_mu(scan: Scan) -> Path:
         found = _fitting(scan, [p for p in named if _MU.search(p.name) and own.search(named[p])])
     if not found:
         raise MissingInputError(
-            f"--normalize mu needs a *_mu.txt for {scan.name}, and none lies in its folder in "
+            f"`normalize='mu'` needs a *_mu.txt for {scan.name}, and none lies in its folder in "
             f"{scan.dataset.root}. Save it with tcksift2 -out_mu, or put the coefficients' "
-            "inverses in a column and give --normalize its name."
+            "inverses in a column and give `normalize` its name."
         )
     return _only(scan, found, "SIFT2 coefficients", "Keep the one of this tractogram.")
 
@@ -76,7 +76,7 @@ def find_interface_image(scan: Scan, bids_dir: Path, pattern: str | None) -> Pat
         found = next(filter(None, (_search(scan, _INTERFACE, root) for root in roots)), [])
         sought = "*gmwmi*.nii[.gz] in its folders"
     remedy = (
-        "Name the images with --gmwmi-pattern, as in "
+        "Name the images with `gmwmi_pattern`, as in "
         "'derivatives/act/sub-{subject}/anat/*_gmwmi.nii.gz'."
     )
     if not found:
@@ -94,7 +94,7 @@ def interface_volume(path: Path) -> float:
         if len(image.shape) < 3 or math.prod(image.shape[3:]) != 1:
             raise DataError(
                 f"{path} has the shape {image.shape}, and an interface image has three "
-                "dimensions. Name the output of 5tt2gmwmi with --gmwmi-pattern."
+                "dimensions. Name the output of 5tt2gmwmi with `gmwmi_pattern`."
             )
         check_expanded(path, math.prod(image.shape) * image.get_data_dtype().itemsize)
         voxels = np.count_nonzero(np.asanyarray(image.dataobj) > 0)
@@ -110,11 +110,11 @@ def interface_volume(path: Path) -> float:
 def _filled(pattern: str, scan: Scan) -> str:
     if unknown := set(re.findall(r"{[^{}]*}", pattern)) - {"{subject}", "{session}"}:
         raise UsageError(
-            f"--gmwmi-pattern has {min(unknown)!r}. It knows only {{subject}} and {{session}}."
+            f"`gmwmi_pattern` has {min(unknown)!r}. It knows only {{subject}} and {{session}}."
         )
     if "{subject}" not in pattern:
         raise UsageError(
-            "--gmwmi-pattern lacks {subject}, so it cannot tell people's images apart. "
+            "`gmwmi_pattern` lacks {subject}, so it cannot tell people's images apart. "
             "Put {subject} where the label stands."
         )
     filled = pattern.replace("{subject}", glob.escape(scan.source_participant))

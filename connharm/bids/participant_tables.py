@@ -10,7 +10,7 @@ from itertools import islice
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from connharm.bids.datasets import Origin, absolute, enclosing_datasets, origins
+from connharm.bids.datasets import InputFolder, absolute, enclosing_datasets, input_folders
 from connharm.bids.entities import comparable, entities_in, legal_label, without_prefix
 from connharm.bids.producers import could_be_matrix
 from connharm.bids.scans import Dataset, Query, Scan
@@ -19,20 +19,163 @@ from connharm.formats.access import opening, read_json
 from connharm.formats.delimited import read_lines, without_zero_decimals
 from connharm.formats.sheets import Sheet, fold, read_sheet
 
+logger = logging.getLogger(__name__)
+
 PERSON_COLUMNS = (
     *("participant_id", "participantid", "participant-id", "participant", "participant_label"),
     *("subject_id", "subjectid", "subject-id", "subject", "src_subject_id"),
     *("sub_id", "subid", "subj_id", "subjid", "subj", "sub", "id"),
 )
 SESSION_COLUMNS = ("session_id", "sessionid", "session-id", "session", "ses_id", "ses")
-FILE_COLUMNS = (
+_FILE_COLUMNS = (
     *("connectome", "connectome_file", "connectome_path", "matrix", "matrix_file", "matrix_path"),
     *("path", "file", "filename", "file_name", "filepath", "file_path"),
 )
 ENTITY_COLUMNS = ("acq", "run")
 BLANKS = ("", "n/a")
 
-_KEYS = frozenset(PERSON_COLUMNS + FILE_COLUMNS)
+_KEYS = frozenset(PERSON_COLUMNS + _FILE_COLUMNS)
+
+
+@dataclass(frozen=True)
+class MatchedTable:
+    """A table, or many sessions files with the same header, and which scans its rows are for.
+
+    Attributes
+    ----------
+    pairs
+        The position of a scan, and a row that holds for it.
+    sidecar
+        The JSON description of each column, by its folded name.
+    files
+        The file of each row, if they come from several.
+    """
+
+    sheet: Sheet
+    pairs: list[tuple[int, int]]
+    sidecar: Mapping[str, Mapping[str, Any]]
+    files: list[Path] = field(default_factory=list)
+
+    def matched_cells(self, position: int) -> set[str]:
+        """The distinct cells of a column, in the rows that hold for a scan."""
+        return {self.sheet.rows[row][position] for _, row in self.pairs}
+
+    def file_of(self, row: int) -> Path:
+        return self.files[row] if self.files else self.sheet.path
+
+
+def find_tables(query: Query, scans: Sequence[Scan], site_column: str) -> Iterator[MatchedTable]:
+    """Read participants.tsv, sessions files and phenotype/, and then `Query.covariates`."""
+    given = input_folders(query)
+    covered: dict[Path, dict[int, Scan]] = defaultdict(dict)
+    by_dataset: dict[str, dict[int, Scan]] = defaultdict(dict)
+    for position, scan in enumerate(scans):
+        by_dataset[scan.dataset.name][position] = scan
+    for members in by_dataset.values():
+        for folder in metadata_folders(
+            next(iter(members.values())).dataset, absolute(query.bids_dir), given
+        ):
+            covered[folder] |= members
+    extra = absolute(query.covariates) if query.covariates else None
+    for folder, members in covered.items():
+        owner = _owner(folder, given)
+        paths = [folder / "participants.tsv", folder / "sessions.tsv"]
+        for path in [*paths, *sorted(folder.glob("phenotype/[!.]*.tsv"))]:
+            if os.path.lexists(path) and path != extra:
+                yield _people_table(path, members, owner, site_column)
+        yield from _sessions_tables(folder, members, owner)
+    if extra:
+        table = _people_table(extra, dict(enumerate(scans)), None, site_column)
+        if scans and not table.pairs:
+            logger.warning(
+                "No row of %s is for any of the scans, such as %s.", extra, scans[0].name
+            )
+        yield table
+
+
+def metadata_folders(dataset: Dataset, bids_dir: Path, given: Sequence[InputFolder]) -> list[Path]:
+    """The folders whose tables and raw sidecars describe a dataset's people, nearest first."""
+    tops = [bids_dir, *(named.path for named in given if named.pool == dataset.pool)]
+    above = [top for top in tops if dataset.root.is_relative_to(top)]
+    top = min(above, key=lambda path: len(path.parts), default=dataset.root)
+    between = [folder for folder in dataset.root.parents if top in folder.parents]
+    own = list(dict.fromkeys([dataset.root, *between, *_up_to_raw(top)]))
+    # `bids_dir` may be just one of the pooled datasets, with another sub-01 than this one's.
+    is_anothers = _owner(bids_dir, given) not in (None, dataset.pool)
+    if is_anothers and any(map(_has_covariates, own)):
+        return own
+    return list(dict.fromkeys([*own, *_up_to_raw(bids_dir)]))
+
+
+def _up_to_raw(folder: Path) -> list[Path]:
+    chain = [folder]
+    for enclosing in enclosing_datasets(folder):
+        if _has_covariates(chain[-1]):
+            break
+        chain.append(enclosing)
+    return chain
+
+
+def _has_covariates(folder: Path) -> bool:
+    """Derivative datasets often have a participants.tsv with nothing but the ids."""
+    path = folder / "participants.tsv"
+    if not os.path.lexists(path):
+        return False
+    with opening(path):
+        return read_lines(path, most_characters=1000)[0].strip() != "participant_id"
+
+
+def _owner(folder: Path, given: Sequence[InputFolder]) -> str | None:
+    """The one pool that lies in or around this folder, if there is just one."""
+    pools = {
+        named.pool
+        for named in given
+        if named.path.is_relative_to(folder) or folder.is_relative_to(named.path)
+    }
+    return pools.pop() if len(pools) == 1 else None
+
+
+def _people_table(
+    path: Path, scans: Mapping[int, Scan], owner: str | None, site_column: str
+) -> MatchedTable:
+    sheet = read_people_sheet(path)
+    pairs = list(_match_rows(sheet, scans, owner, site_column))
+    return MatchedTable(sheet, pairs, _sidecar(path.with_suffix(".json")))
+
+
+def _sessions_tables(
+    folder: Path, scans: Mapping[int, Scan], owner: str | None
+) -> list[MatchedTable]:
+    people = defaultdict(list)
+    for position, scan in scans.items():
+        is_plain = owner == scan.dataset.pool or not _is_renamed(scan)
+        people[scan.source_participant if is_plain else scan.participant].append(position)
+    inherited = _sidecar(folder / "participants.json") | _sidecar(folder / "sessions.json")
+    tables: dict[tuple, MatchedTable] = {}
+    spans = defaultdict(list)
+    for person, positions in people.items():
+        stem = f"{folder}/sub-{person}/sub-{person}_sessions"
+        if not os.path.lexists(f"{stem}.tsv"):
+            continue
+        sheet = read_sheet(Path(f"{stem}.tsv"), SESSION_COLUMNS, "'session_id'")
+        sidecar = _sidecar(f"{stem}.json")
+        key = (*sheet.header, str(sidecar))
+        if key not in tables:
+            tables[key] = MatchedTable(Sheet(sheet.path, sheet.header, []), [], inherited | sidecar)
+        rows = tables[key].sheet.rows
+        spans[key].append((positions, range(len(rows), len(rows) + len(sheet.rows))))
+        rows.extend(sheet.rows)
+        tables[key].files.extend([sheet.path] * len(sheet.rows))
+    for key, table in tables.items():
+        narrow = _row_narrower(table.sheet)
+        for positions, span in spans[key]:
+            table.pairs.extend((at, row) for at in positions for row in narrow(span, scans[at]))
+    return list(tables.values())
+
+
+def _sidecar(path: Path | str) -> dict[str, Mapping[str, Any]]:
+    fields = read_json(Path(path)) if os.path.lexists(path) else {}
+    return {fold(name): entry for name, entry in fields.items() if isinstance(entry, dict)}
 
 
 def read_people_sheet(path: Path) -> Sheet:
@@ -40,7 +183,7 @@ def read_people_sheet(path: Path) -> Sheet:
     sheet = read_sheet(path, _KEYS, "'participant_id'")
     if sheet.find(*PERSON_COLUMNS) is not None:
         return sheet
-    position = file_column(sheet, named_so=True)
+    position = file_column(sheet, by_name=True)
     if position is None:
         raise DataError(f"{path} has no column 'participant_id'. Add it to the table's header.")
     files = [PurePosixPath(cell.replace("\\", "/")) for cell in sheet.column(position)]
@@ -57,21 +200,22 @@ def read_people_sheet(path: Path) -> Sheet:
     return replace(sheet, header=[*sheet.header, *added], rows=rows)
 
 
-def read_sessions_sheet(path: Path) -> Sheet:
-    """Read one person's sessions file."""
-    return read_sheet(path, SESSION_COLUMNS, "'session_id'")
-
-
-def file_column(sheet: Sheet, named_so: bool) -> int | None:
+def file_column(sheet: Sheet, by_name: bool) -> int | None:
     """The column of connectome paths: one with a name that says so, or else the only one."""
     names = [fold(name) for name in sheet.header]
-    options = [n for n in FILE_COLUMNS if n in names] if named_so else names
+    options = [n for n in _FILE_COLUMNS if n in names] if by_name else names
     found = [names.index(name) for name in options if _lists_files(sheet, names.index(name))]
-    if len(found) > 1 and not named_so:
+    if len(found) > 1 and not by_name:
         raise DataError(
             f"{sheet.path} has several columns of files. Name that of the weights 'connectome'."
         )
     return found[0] if found else None
+
+
+def _lists_files(sheet: Sheet, position: int) -> bool:
+    cells = (row[position].strip() for row in sheet.rows)
+    filled = list(islice((cell for cell in cells if cell.lower() not in BLANKS), 20))
+    return any(("." in cell or "_" in cell) and could_be_matrix(cell) for cell in filled)
 
 
 def labels_in(sheet: Sheet, position: int | None, entity: str) -> list[str]:
@@ -88,19 +232,33 @@ def _label(cell: str, entity: str) -> str:
     return "" if label.lower() in BLANKS else without_zero_decimals(label)
 
 
-def _lists_files(sheet: Sheet, position: int) -> bool:
-    cells = (row[position].strip() for row in sheet.rows)
-    filled = list(islice((cell for cell in cells if cell.lower() not in BLANKS), 20))
-    return any(("." in cell or "_" in cell) and could_be_matrix(cell) for cell in filled)
+def _match_rows(
+    sheet: Sheet, scans: Mapping[int, Scan], owner: str | None, site_column: str
+) -> Iterator[tuple[int, int]]:
+    """Pair the positions of scans with their rows in a table of people.
+
+    Parameters
+    ----------
+    owner
+        The pool whose table this is, or None if it may cover several.
+    """
+    people = _RowsByPerson(sheet, scans.values())
+    narrow = _row_narrower(sheet)
+    for position, scan in scans.items():
+        if not _is_renamed(scan):
+            rows = people.rows_of(scan.source_participant, scan)
+        elif scan.participant in people.rows:
+            rows = people.rows[scan.participant]
+        elif owner is None:
+            rows = _of_pool(sheet, people.rows_of(scan.source_participant, scan), scan, site_column)
+        else:
+            is_theirs = owner == scan.dataset.pool
+            rows = people.rows_of(scan.source_participant, scan) if is_theirs else []
+        for row in narrow(rows, scan):
+            yield position, row
 
 
-def _loose(label: str) -> str:
-    """A label as it may come back from a spreadsheet, which drops leading zeros."""
-    bare = legal_label(label).lower()
-    return bare.lstrip("0") or bare[:1]
-
-
-class People:
+class _RowsByPerson:
     """A table's rows by person."""
 
     def __init__(self, sheet: Sheet, scans: Collection[Scan]) -> None:
@@ -142,38 +300,30 @@ class People:
         return labels
 
 
-def is_renamed(scan: Scan) -> bool:
+def _is_renamed(scan: Scan) -> bool:
     """Whether another pooled dataset has someone with this person's label."""
     return scan.participant != legal_label(scan.source_participant)
 
 
-def match_rows(
-    sheet: Sheet, scans: Mapping[int, Scan], owner: str | None, site_column: str
-) -> Iterator[tuple[int, int]]:
-    """Pair the positions of scans with their rows in a table of people.
-
-    Parameters
-    ----------
-    owner
-        The pool whose table this is, or None if it may cover several.
-    """
-    people = People(sheet, scans.values())
-    narrow = row_narrower(sheet)
-    for position, scan in scans.items():
-        if not is_renamed(scan):
-            rows = people.rows_of(scan.source_participant, scan)
-        elif scan.participant in people.rows:
-            rows = people.rows[scan.participant]
-        elif owner is None:
-            rows = _of_pool(sheet, people.rows_of(scan.source_participant, scan), scan, site_column)
-        else:
-            is_theirs = owner == scan.dataset.pool
-            rows = people.rows_of(scan.source_participant, scan) if is_theirs else []
-        for row in narrow(rows, scan):
-            yield position, row
+def _of_pool(sheet: Sheet, rows: list[int], scan: Scan, site_column: str) -> list[int]:
+    """Among rows with a label that several datasets have, those that name this scan's."""
+    position = sheet.find("dataset", fold(site_column), "site")
+    names = {comparable(name) for name in (scan.dataset.pool, scan.dataset.site or "") if name}
+    if position is not None:
+        own = [row for row in rows if comparable(sheet.rows[row][position].strip()) in names]
+        if own or names.intersection(map(comparable, set(sheet.column(position)))):
+            return own
+    if rows:
+        raise DataError(
+            f"Several datasets have a sub-{scan.source_participant}, and {sheet.path} does not say "
+            f"whose row it has. Write the id as sub-{scan.participant}, or add a column 'dataset' "
+            "with the names given to `derivatives`, such as "
+            f"{scan.dataset.site or scan.dataset.pool!r}."
+        )
+    return []
 
 
-def row_narrower(sheet: Sheet) -> Callable[[Sequence[int], Scan], Sequence[int]]:
+def _row_narrower(sheet: Sheet) -> Callable[[Sequence[int], Scan], Sequence[int]]:
     """Make the function that picks, from a person's rows, those of one session and run."""
     session_at = sheet.find(*SESSION_COLUMNS)
     sessions = [] if session_at is None else labels_in(sheet, session_at, "ses")
@@ -201,152 +351,7 @@ def _with_label(rows: Sequence[int], labels: Sequence[str], label: str) -> list[
     return same + [row for row in rows if not labels[row]]
 
 
-def _of_pool(sheet: Sheet, rows: list[int], scan: Scan, site_column: str) -> list[int]:
-    """Among rows with a label that several datasets have, those that name this scan's."""
-    position = sheet.find("dataset", fold(site_column), "site")
-    names = {comparable(name) for name in (scan.dataset.pool, scan.dataset.site or "") if name}
-    if position is not None:
-        own = [row for row in rows if comparable(sheet.rows[row][position].strip()) in names]
-        if own or names.intersection(map(comparable, set(sheet.column(position)))):
-            return own
-    if rows:
-        raise DataError(
-            f"Several datasets have a sub-{scan.source_participant}, and {sheet.path} does not say "
-            f"whose row it has. Write the id as sub-{scan.participant}, or add a column 'dataset' "
-            f"with the names given to -d, such as {scan.dataset.site or scan.dataset.pool!r}."
-        )
-    return []
-
-
-logger = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Source:
-    """A table, or many sessions files with the same header.
-
-    Attributes
-    ----------
-    pairs
-        The position of a scan, and a row that holds for it.
-    sidecar
-        The JSON description of each column, by its folded name.
-    files
-        The file of each row, if they come from several.
-    """
-
-    sheet: Sheet
-    pairs: list[tuple[int, int]]
-    sidecar: Mapping[str, Mapping[str, Any]]
-    files: list[Path] = field(default_factory=list)
-
-    def file_of(self, row: int) -> Path:
-        return self.files[row] if self.files else self.sheet.path
-
-
-def find_sources(query: Query, scans: Sequence[Scan], site_column: str) -> Iterator[Source]:
-    """Read participants.tsv, sessions files and phenotype/, and then ``--covariates``."""
-    given = origins(query)
-    covered: dict[Path, dict[int, Scan]] = defaultdict(dict)
-    by_dataset: dict[str, dict[int, Scan]] = defaultdict(dict)
-    for position, scan in enumerate(scans):
-        by_dataset[scan.dataset.name][position] = scan
-    for members in by_dataset.values():
-        for home in homes(next(iter(members.values())).dataset, absolute(query.bids_dir), given):
-            covered[home] |= members
-    extra = absolute(query.covariates) if query.covariates else None
-    for home, members in covered.items():
-        owner = _owner(home, given)
-        tables = [home / "participants.tsv", home / "sessions.tsv"]
-        for path in [*tables, *sorted(home.glob("phenotype/[!.]*.tsv"))]:
-            if os.path.lexists(path) and path != extra:
-                yield _people_source(path, members, owner, site_column)
-        yield from _session_sources(home, members, owner)
-    if extra:
-        source = _people_source(extra, dict(enumerate(scans)), None, site_column)
-        if scans and not source.pairs:
-            logger.warning(
-                "No row of %s is for any of the scans, such as %s.", extra, scans[0].name
-            )
-        yield source
-
-
-def homes(dataset: Dataset, bids_dir: Path, given: Sequence[Origin]) -> list[Path]:
-    """The folders whose tables and raw sidecars describe a dataset's people, nearest first."""
-    tops = [bids_dir, *(origin.path for origin in given if origin.pool == dataset.pool)]
-    above = [top for top in tops if dataset.root.is_relative_to(top)]
-    top = min(above, key=lambda path: len(path.parts), default=dataset.root)
-    between = [folder for folder in dataset.root.parents if top in folder.parents]
-    own = list(dict.fromkeys([dataset.root, *between, *_up_to_raw(top)]))
-    # BIDS_DIR may be just one of the pooled datasets, with another sub-01 than this one's.
-    is_anothers = _owner(bids_dir, given) not in (None, dataset.pool)
-    if is_anothers and any(map(_has_covariates, own)):
-        return own
-    return list(dict.fromkeys([*own, *_up_to_raw(bids_dir)]))
-
-
-def _up_to_raw(folder: Path) -> list[Path]:
-    chain = [folder]
-    for enclosing in enclosing_datasets(folder):
-        if _has_covariates(chain[-1]):
-            break
-        chain.append(enclosing)
-    return chain
-
-
-def _has_covariates(folder: Path) -> bool:
-    path = folder / "participants.tsv"
-    if not os.path.lexists(path):
-        return False
-    with opening(path):
-        return read_lines(path, most_characters=1000)[0].strip() != "participant_id"
-
-
-def _owner(folder: Path, given: Sequence[Origin]) -> str | None:
-    """The one pool that lies in or around this folder, if there is just one."""
-    pools = {
-        origin.pool
-        for origin in given
-        if origin.path.is_relative_to(folder) or folder.is_relative_to(origin.path)
-    }
-    return pools.pop() if len(pools) == 1 else None
-
-
-def _people_source(
-    path: Path, scans: Mapping[int, Scan], owner: str | None, site_column: str
-) -> Source:
-    sheet = read_people_sheet(path)
-    pairs = list(match_rows(sheet, scans, owner, site_column))
-    return Source(sheet, pairs, _sidecar(path.with_suffix(".json")))
-
-
-def _session_sources(home: Path, scans: Mapping[int, Scan], owner: str | None) -> list[Source]:
-    people = defaultdict(list)
-    for position, scan in scans.items():
-        is_plain = owner == scan.dataset.pool or not is_renamed(scan)
-        people[scan.source_participant if is_plain else scan.participant].append(position)
-    inherited = _sidecar(home / "participants.json") | _sidecar(home / "sessions.json")
-    sources: dict[tuple, Source] = {}
-    spans = defaultdict(list)
-    for person, positions in people.items():
-        stem = f"{home}/sub-{person}/sub-{person}_sessions"
-        if not os.path.lexists(f"{stem}.tsv"):
-            continue
-        sheet, sidecar = read_sessions_sheet(Path(f"{stem}.tsv")), _sidecar(f"{stem}.json")
-        key = (*sheet.header, str(sidecar))
-        if key not in sources:
-            sources[key] = Source(Sheet(sheet.path, sheet.header, []), [], inherited | sidecar)
-        rows = sources[key].sheet.rows
-        spans[key].append((positions, range(len(rows), len(rows) + len(sheet.rows))))
-        rows.extend(sheet.rows)
-        sources[key].files.extend([sheet.path] * len(sheet.rows))
-    for key, source in sources.items():
-        narrow = row_narrower(source.sheet)
-        for positions, span in spans[key]:
-            source.pairs.extend((at, row) for at in positions for row in narrow(span, scans[at]))
-    return list(sources.values())
-
-
-def _sidecar(path: Path | str) -> dict[str, Mapping[str, Any]]:
-    fields = read_json(Path(path)) if os.path.lexists(path) else {}
-    return {fold(name): entry for name, entry in fields.items() if isinstance(entry, dict)}
+def _loose(label: str) -> str:
+    """A label as it may come back from a spreadsheet, which drops leading zeros."""
+    bare = legal_label(label).lower()
+    return bare.lstrip("0") or bare[:1]

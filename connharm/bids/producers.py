@@ -1,4 +1,4 @@
-"""Telling from its name and folder what a file holds, and what kind of measure that is."""
+"""How each producer names things: what a file holds, and what kind of measure that is."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping
@@ -8,8 +8,6 @@ from typing import NamedTuple
 
 from connharm.bids.entities import comparable
 
-PROBTRACKX = "fdt_network_matrix"
-_M2G_FOLDERS = ("connectomes_d", "connectomes", "roi-connectomes")
 FORMAT_OF_EXTENSION = {
     **dict.fromkeys(["csv", "tsv", "txt", "ssv", "dat"], "text"),
     **dict.fromkeys(["h5", "hdf5"], "hdf5"),
@@ -21,9 +19,26 @@ FORMAT_OF_EXTENSION = {
     "gii": "gifti",
     "graphml": "graphml",
 }
+UNNAMED_MEASURE = "weight"
+
+_PROBTRACKX = "fdt_network_matrix"
+_M2G_FOLDERS = ("connectomes_d", "connectomes", "roi-connectomes")
+
+# Words in the names of measures, in their `comparable` form.
+_LENGTH = re.compile(r"(?<!inv)(?<!inverse)length|(?<!inv)len$")
+_STATISTIC = re.compile(r"mean|median|std|average|avg")
+_AMOUNT = re.compile(r"count|numberof|density|proportion|normalized")
+_SCALAR = re.compile(
+    r"(radius\d|sift2?|dti|dki|noddi|mapmri|shore)*"
+    r"(g?fa|[mar]d|adc|[mar]k|n?qa|iso|n?rdi\w*|icvf|isovf|odi?|ndi|fw|afd\w*|nufo|rt[oap]p|msd"
+    r"|mtr|mtsat|ihmt\w*|[rt][12]|mwf|gratio|sim|span\w*|curl|elongation|irregularity\w*"
+    r"|\w*(diameter|area|radiusof)\w*|vol|\w*volumemm3)"
+    r"(pass|end)?"
+)
+_PLAIN_COUNT = re.compile(r"(radius\d)?count(pass|end)?|numberof\w+|sc|weight")
 
 
-class Kind(NamedTuple):
+class FileKind(NamedTuple):
     """A file's format, and the atlas and measure if its name gives them."""
 
     format: str
@@ -31,7 +46,7 @@ class Kind(NamedTuple):
     measure: str | None = None
 
 
-class Name(NamedTuple):
+class FileName(NamedTuple):
     """A file's name, the folders between its person's and it, and the entities of both."""
 
     text: str
@@ -48,14 +63,7 @@ class Name(NamedTuple):
         return "".join(parts) or None
 
 
-def could_be_matrix(name: str) -> bool:
-    """A quick test, which most files in a dataset fail."""
-    return name.rpartition(".")[2].lower() in FORMAT_OF_EXTENSION or name.endswith(
-        (PROBTRACKX, f"{PROBTRACKX}_lengths")
-    )
-
-
-def recognise(name: Name) -> Kind | None:
+def recognise(name: FileName) -> FileKind | None:
     """What the file holds, or None if it is not named as a structural connectome."""
     if "dwi" not in name.folders and ("task" in name.entities or "stat" in name.entities):
         return None
@@ -65,54 +73,61 @@ def recognise(name: Name) -> Kind | None:
     return _connectoflow(name)
 
 
-def _relmat(name: Name, match: re.Match[str]) -> Kind:
+def could_be_matrix(name: str) -> bool:
+    """A quick test, which most files in a dataset fail."""
+    return name.rpartition(".")[2].lower() in FORMAT_OF_EXTENSION or name.endswith(
+        (_PROBTRACKX, f"{_PROBTRACKX}_lengths")
+    )
+
+
+def _relmat(name: FileName, match: re.Match[str]) -> FileKind:
     measure = name.entities.get("meas") or name.entities.get("stat")
-    return Kind("dense" if name.format == "text" else name.format, name.atlas(), measure)
+    return FileKind("dense" if name.format == "text" else name.format, name.atlas(), measure)
 
 
-def _connectome_mapper(name: Name, match: re.Match[str]) -> Kind:
+def _connectome_mapper(name: FileName, match: re.Match[str]) -> FileKind:
     format = "edge-table" if name.format == "text" else name.format
-    return Kind(format, name.atlas("label", "res"))
+    return FileKind(format, name.atlas("label", "res"))
 
 
-def _micapipe(name: Name, match: re.Match[str]) -> Kind | None:
+def _micapipe(name: FileName, match: re.Match[str]) -> FileKind | None:
     if "atlas" not in name.entities:  # The others are vertex-wise.
         return None
-    return Kind(name.format, name.atlas(), "meanlength" if match["lengths"] else None)
+    return FileKind(name.format, name.atlas(), "meanlength" if match["lengths"] else None)
 
 
-def _dsi_studio(name: Name, match: re.Match[str]) -> Kind:
+def _dsi_studio(name: FileName, match: re.Match[str]) -> FileKind:
     measure = f"{match['value']}_{match['ends']}" if match["value"] else None
-    return Kind("mat" if name.format == "mat" else "connectogram", match["atlas"], measure)
+    return FileKind("mat" if name.format == "mat" else "connectogram", match["atlas"], measure)
 
 
-def _probtrackx(name: Name, match: re.Match[str]) -> Kind:
+def _probtrackx(name: FileName, match: re.Match[str]) -> FileKind:
     if match["lengths"]:
-        return Kind("directed-means", name.atlas(), "meanlength")
-    return Kind("dense", name.atlas())
+        return FileKind("directed-means", name.atlas(), "meanlength")
+    return FileKind("dense", name.atlas())
 
 
-def _qsirecon(name: Name, match: re.Match[str]) -> Kind:
-    return Kind("mat", name.atlas(), name.entities.get("meas"))
+def _qsirecon(name: FileName, match: re.Match[str]) -> FileKind:
+    return FileKind("mat", name.atlas(), name.entities.get("meas"))
 
 
-def _connectome(name: Name, match: re.Match[str]) -> Kind | None:
+def _connectome(name: FileName, match: re.Match[str]) -> FileKind | None:
     if len(name.folders) > 1 and name.folders[-2] in _M2G_FOLDERS and name.folders[-1] in name.text:
-        return Kind("edges", re.split("[_-](?:space|res)-", name.folders[-1])[0])
+        return FileKind("edges", re.split("[_-](?:space|res)-", name.folders[-1])[0])
     if match["suffix"] == "adj":  # Only ndmg's folders vouch for this one.
         return None
     measure = "meanlength" if match["suffix"] == "meanlength" else name.entities.get("meas")
     # MRtrix3_connectome names the atlas in desc.
-    return Kind(name.format, name.atlas() or name.entities.get("desc"), measure)
+    return FileKind(name.format, name.atlas() or name.entities.get("desc"), measure)
 
 
-def _connectoflow(name: Name) -> Kind | None:
+def _connectoflow(name: FileName) -> FileKind | None:
     if name.folders[-1:] == ("Compute_Connectivity",) and name.text.endswith(".npy"):
-        return Kind("npy", name.atlas(), PurePath(name.text).stem)
+        return FileKind("npy", name.atlas(), PurePath(name.text).stem)
     return None
 
 
-_RULES: list[tuple[re.Pattern[str], Callable[[Name, re.Match[str]], Kind | None]]] = [
+_RULES: list[tuple[re.Pattern[str], Callable[[FileName, re.Match[str]], FileKind | None]]] = [
     (re.compile(pattern), rule)
     for pattern, rule in [
         (r"_relmat(\.dense)?\.(tsv|csv|h5|npy)$", _relmat),
@@ -128,24 +143,9 @@ _RULES: list[tuple[re.Pattern[str], Callable[[Name, re.Match[str]], Kind | None]
             r"\.(connectivity\.mat|connectogram\.txt)$",
             _dsi_studio,
         ),
-        (rf"{PROBTRACKX}(?P<lengths>_lengths)?$", _probtrackx),
+        (rf"{_PROBTRACKX}(?P<lengths>_lengths)?$", _probtrackx),
     ]
 ]
-
-
-UNNAMED_MEASURE = "weight"
-
-_LENGTH = re.compile(r"(?<!inv)(?<!inverse)length|(?<!inv)len$")
-_STATISTIC = re.compile(r"mean|median|std|average|avg")
-_AMOUNT = re.compile(r"count|numberof|density|proportion|normalized")
-_SCALAR = re.compile(
-    r"(radius\d|sift2?|dti|dki|noddi|mapmri|shore)*"
-    r"(g?fa|[mar]d|adc|[mar]k|n?qa|iso|n?rdi\w*|icvf|isovf|odi?|ndi|fw|afd\w*|nufo|rt[oap]p|msd"
-    r"|mtr|mtsat|ihmt\w*|[rt][12]|mwf|gratio|sim|span\w*|curl|elongation|irregularity\w*"
-    r"|\w*(diameter|area|radiusof)\w*|vol|\w*volumemm3)"
-    r"(pass|end)?"
-)
-_PLAIN_COUNT = re.compile(r"(radius\d)?count(pass|end)?|numberof\w+|sc|weight")
 
 
 @cache

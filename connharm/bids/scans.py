@@ -5,9 +5,39 @@ from pathlib import Path
 
 import pandas as pd
 
+from connharm.bids.entities import Entities
 from connharm.formats.connectome import MatrixSource
 
-Entities = tuple[tuple[str, str], ...]
+
+@dataclass(frozen=True)
+class Query:
+    """A run's choice of inputs. An empty tuple or None means all, or the only one.
+
+    Attributes
+    ----------
+    derivatives
+        ``[NAME=]PATH`` of each dataset to read, in place of those under `bids_dir`.
+    participants, sessions
+        Labels, with or without ``sub-`` and ``ses-``.
+    atlases, measure
+        Names, in any case and with or without the characters that a label may not have.
+        ``A=B`` declares two producers' names to be the same thing, which is then called ``A``.
+        The atlas ``all`` stands for each one found.
+    covariates
+        A table of covariates, which may also list the connectome files.
+    output_dir
+        Never searched for inputs.
+    """
+
+    bids_dir: Path
+    derivatives: tuple[str, ...] = ()
+    participants: tuple[str, ...] = ()
+    sessions: tuple[str, ...] = ()
+    atlases: tuple[str, ...] = ()
+    measure: str | None = None
+    filter_file: Path | None = None
+    covariates: Path | None = None
+    output_dir: Path | None = None
 
 
 @dataclass(frozen=True)
@@ -19,7 +49,7 @@ class Dataset:
     name
         Unique in a run, and usable in a BIDS URI.
     site
-        The NAME of ``-d NAME=PATH``.
+        The name of a dataset that was given as ``NAME=PATH``.
     pool
         Datasets with the same pool share their people. It is the legal label that a person's
         label gains when another pool has that label too.
@@ -85,34 +115,3 @@ def scan_name(participant: str, session: str | None, entities: Entities) -> str:
     """Join a scan's entities as a BIDS file name does."""
     name = f"sub-{participant}_ses-{session}" if session else f"sub-{participant}"
     return name + "".join([f"_{key}-{label}" for key, label in entities]) if entities else name
-
-
-@dataclass(frozen=True)
-class Query:
-    """The command line's choice of inputs. An empty tuple or None means all, or the only one.
-
-    Attributes
-    ----------
-    derivatives
-        ``[NAME=]PATH`` of each dataset to read, in place of those under `bids_dir`.
-    participants, sessions
-        Labels, with or without ``sub-`` and ``ses-``.
-    atlases, measure
-        Names, in any case and with or without the characters that a label may not have.
-        ``A=B`` declares two producers' names to be the same thing, which is then called ``A``.
-        The atlas ``all`` stands for each one found.
-    covariates
-        A table of covariates, which may also list the connectome files.
-    output_dir
-        Never searched for inputs.
-    """
-
-    bids_dir: Path
-    derivatives: tuple[str, ...] = ()
-    participants: tuple[str, ...] = ()
-    sessions: tuple[str, ...] = ()
-    atlases: tuple[str, ...] = ()
-    measure: str | None = None
-    filter_file: Path | None = None
-    covariates: Path | None = None
-    output_dir: Path | None = None

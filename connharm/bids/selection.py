@@ -1,30 +1,29 @@
-"""Choosing the people, atlases and measure that a run asks for, and making their scans."""
+"""Choosing the sessions, atlases and measure that a run asks for, and making their scans."""
 
 import logging
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
-from connharm.bids.datasets import absolute, find_datasets, is_own_output
+from connharm.bids.datasets import (
+    OutputLabels,
+    note_renamed,
+    output_labels,
+)
 from connharm.bids.discovery import (
     UNNAMED_ATLAS,
-    File,
+    ConnectomeFile,
     Series,
-    files_of,
     find_files,
     find_nodes,
     find_series,
-    listed_files,
-    people_in,
+    unmatched_labels,
 )
-from connharm.bids.entities import comparable, legal_label, scan_entities, without_prefix
+from connharm.bids.entities import Entities, comparable, legal_label, scan_entities, without_prefix
 from connharm.bids.filters import read_filter
-from connharm.bids.participant_tables import read_people_sheet
 from connharm.bids.producers import counts_for, is_length, is_property, lengths_for
-from connharm.bids.scans import Dataset, Entities, Query, Scan, Selection, scan_name
+from connharm.bids.scans import Query, Scan, Selection, scan_name
 from connharm.errors import (
-    DataError,
     MissingInputError,
     NothingSelectedError,
     UsageError,
@@ -34,168 +33,84 @@ from connharm.errors import (
 )
 from connharm.formats.connectome import MatrixSource
 
+logger = logging.getLogger(__name__)
 
-class Choice(NamedTuple):
+# A scan is its person in the output, its session and its other entities.
+_ScanKey = tuple[str, str | None, Entities]
+_ByScan = dict[_ScanKey, list[tuple[Series, ConnectomeFile]]]
+_Field = Literal["atlas", "measure"]
+
+
+class _Choice(NamedTuple):
     """The label that the output gets, and the series that go under it."""
 
     label: str
     series: list[Series]
 
 
-def choose_atlases(series: list[Series], requests: Sequence[str]) -> list[Choice]:
-    """The requested atlases, or the only one."""
-    offered = _distinct(item.atlas for item in series)
-    if "all" in requests:
-        requests = offered
-    elif offered == [UNNAMED_ATLAS] and len(requests) == 1 and legal_label(requests[0]):
-        return [Choice(legal_label(requests[0].partition("=")[0]), series)]
-    elif not requests and len(offered) > 1:
-        raise _open_choice("atlas", series, lambda item: item.atlas, ", several, or all")
-    chosen = [
-        _match("atlas", name, series, lambda item: item.atlas) for name in requests or offered
-    ]
-    return list({comparable(choice.label): choice for choice in chosen}.values())
+def find_scans(query: Query) -> list[Selection]:
+    """Find the connectomes of each requested atlas.
 
+    With `Query.participants`, no other person's folder is listed.
 
-def choose_measure(series: list[Series], request: str | None) -> Choice:
-    """The requested measure, or the only one apart from the lengths that go with it."""
-    offered = _distinct(item.measure for item in series)
-    offered = [name for name in offered if not is_length(name)] or offered
-    if not request and len(offered) > 1:
-        raise _open_choice("measure", series, lambda item: item.measure, "")
-    return _match("measure", request or offered[0], series, lambda item: item.measure)
-
-
-def offers(series: list[Series], name_of: Callable[[Series], str]) -> list[str]:
-    """A line on what each dataset has."""
-    names: dict[str, set[str]] = {}
-    for item in series:
-        names.setdefault(item.dataset.name, set()).add(name_of(item))
-    return [f"{dataset}: {quoted(sorted(found), most=40)}" for dataset, found in names.items()]
-
-
-def _distinct(names: Iterable[str]) -> list[str]:
-    return sorted({comparable(name): name for name in sorted(set(names), reverse=True)}.values())
-
-
-def _match(
-    option: str, request: str, series: list[Series], name_of: Callable[[Series], str]
-) -> Choice:
-    names = request.split("=")
-    wanted = {comparable(name) for name in names}
-    matching = [item for item in series if comparable(name_of(item)) in wanted]
-    if not matching:
-        known = _distinct(map(name_of, series))
-        raise NothingSelectedError(
-            f"No connectome has the {option} {request!r}. {choices(legal_label(request), known)}"
+    Raises
+    ------
+    NothingSelectedError
+        There are no connectomes, or none for a requested label.
+    UsageError
+        An atlas, a measure or a dataset must be chosen.
+    """
+    files = find_files(query)
+    labels = output_labels(file.pooled_person for file in files)
+    note_renamed(labels)
+    if query.participants:
+        files = _keep_people(files, labels, query.participants)
+    if query.sessions:
+        files = _keep_sessions(files, query.sessions)
+    if query.filter_file:
+        wanted = read_filter(query.filter_file)
+        files = [file for file in files if wanted.accepts(file.entities)]
+        if not files:
+            raise NothingSelectedError(f"No connectome passes {query.filter_file}. Loosen it.")
+        query = replace(
+            query,
+            atlases=query.atlases or wanted.named("atlas"),
+            measure=query.measure or next(iter(wanted.named("meas")), None),
         )
-    is_renamed = len(names) > 1 and legal_label(names[0])
-    return Choice(legal_label(names[0]) if is_renamed else min(map(name_of, matching)), matching)
+    try:
+        return _selections(query, files, labels, open_all="all" in query.atlases)
+    except NothingSelectedError:  # Only files outside the sample may have it.
+        return _selections(query, files, labels, open_all=True)
 
 
-def _open_choice(
-    option: str, series: list[Series], name_of: Callable[[Series], str], more: str
-) -> UsageError:
-    lines = offers(series, name_of)
-    remedy = f"Choose one{more} with --{option}."
-    if len(lines) > 1:
-        remedy += f" Where datasets have different names for one {option}, give --{option} A=B."
-    return UsageError(itemized(f"The connectomes differ in their {option}:", lines, remedy))
-
-
-logger = logging.getLogger(__name__)
-
-# The output label of each person, by pool and by label in the dataset.
-Labels = Mapping[tuple[str, str], str]
-
-
-def output_labels(files: Iterable[File]) -> Labels:
-    """Give each person a legal label, led by their pool's if another pool has the same one."""
-    people = {(file.dataset.pool, file.person): legal_label(file.person) for file in files}
-    pools = defaultdict(set)
-    for (pool, _), label in people.items():
-        pools[label].add(pool)
-    labels = {
-        person: person[0] + label if len(pools[label]) > 1 else label
-        for person, label in people.items()
-    }
-    _check_distinct(labels)
-    return labels
-
-
-def note_renamed(labels: Labels) -> None:
-    """Log whose label gained a dataset's name."""
-    if shared := {person for (_, person), label in labels.items() if label != legal_label(person)}:
-        logger.info(
-            "Several datasets have %s. They are taken for different people, whose labels gain "
-            "the dataset's name.",
-            quoted(f"sub-{person}" for person in sorted(shared)),
-        )
-
-
-def note_empty_folders(datasets: Iterable[Dataset], files: Sequence[File]) -> None:
-    """Warn of people whose folder has no connectome, as when the producer failed on them."""
-    found = {(file.dataset.pool, file.person) for file in files}
-    in_use = {file.dataset.name for file in files}
-    for dataset in (dataset for dataset in datasets if dataset.name in in_use):
-        people = {person for person, _ in people_in(dataset)}
-        if lacking := sorted(f"sub-{p}" for p in people if (dataset.pool, p) not in found):
-            logger.warning("%s has no connectome for %s.", dataset.root, quoted(lacking))
-
-
-def source_labels(requested: Iterable[str], pools: Collection[str]) -> set[str]:
-    """The labels that the requested people may have in their datasets."""
-    labels = {without_prefix(label, "sub") for label in requested}
-    prefixes = pools if len(pools) > 1 else ()
-    return labels | {label.removeprefix(pool) for label in labels for pool in prefixes} - {""}
-
-
-def keep_people(files: list[File], labels: Labels, requested: Sequence[str]) -> list[File]:
+def _keep_people(
+    files: list[ConnectomeFile], labels: OutputLabels, requested: Sequence[str]
+) -> list[ConnectomeFile]:
     """The files of the people named by their label in the dataset or in the output."""
     wanted = {without_prefix(label, "sub") for label in requested}
-    return [
-        file
-        for file in files
-        if file.person in wanted or labels[file.dataset.pool, file.person] in wanted
-    ]
+    return [file for file in files if file.person in wanted or labels[file.pooled_person] in wanted]
 
 
-def keep_sessions(files: list[File], requested: Sequence[str]) -> list[File]:
+def _keep_sessions(files: list[ConnectomeFile], requested: Sequence[str]) -> list[ConnectomeFile]:
     """The files of these sessions, each of which must exist."""
     wanted = {legal_label(without_prefix(label, "ses")) for label in requested}
     sessions = [legal_label(file.entities.get("ses", "")) for file in files]
     if absent := sorted(wanted.difference(sessions)):
-        raise unmatched("--session-id", absent, set(sessions) - {""})
+        raise unmatched_labels("session_id", absent, set(sessions) - {""})
     return [file for file, session in zip(files, sessions, strict=True) if session in wanted]
 
 
-def unmatched(option: str, absent: Sequence[str], known: Collection[str]) -> NothingSelectedError:
-    """The error for requested labels that have no connectome."""
-    options = sorted(set(known).difference(absent))
-    lines = [f"{label!r}. {choices(label, options)}" for label in absent[:5]]
-    lines += [repr(label) for label in absent[5:]]
-    return NothingSelectedError(itemized(f"No connectome was found for this {option}:", lines))
+def _selections(
+    query: Query, files: list[ConnectomeFile], labels: OutputLabels, open_all: bool
+) -> list[Selection]:
+    series = find_series(files, open_all)
+    atlases = _choose_atlases(series, query.atlases)
+    return [_select(atlas, query.measure, labels, series) for atlas in atlases]
 
 
-def _check_distinct(labels: Labels) -> None:
-    owners = defaultdict(list)
-    for (pool, person), label in labels.items():
-        owners[label].append(f"{person!r} of {pool}")
-    problems = [
-        f"{' and '.join(sorted(people))} would be sub-{label}"
-        for label, people in sorted(owners.items())
-        if len(people) > 1 or not label
-    ]
-    if problems:
-        remedy = "Use letters and digits in labels, or give the datasets other names with -d."
-        raise DataError(itemized("These people get no label of their own:", problems, remedy))
-
-
-Identity = tuple[str, str | None, Entities]
-Matrices = dict[Identity, list[tuple[Series, File]]]
-
-
-def select(atlas: Choice, measure: str | None, labels: Labels, found: list[Series]) -> Selection:
+def _select(
+    atlas: _Choice, measure: str | None, labels: OutputLabels, found: list[Series]
+) -> Selection:
     """Choose the measure, and pair each scan's matrices.
 
     Parameters
@@ -203,8 +118,9 @@ def select(atlas: Choice, measure: str | None, labels: Labels, found: list[Serie
     found
         The series of all atlases, by which scans and datasets that drop out are noticed.
     """
-    chosen = choose_measure(atlas.series, measure)
-    _check_every_pool_takes_part(atlas, chosen, found)
+    chosen = _choose_measure(atlas.series, measure)
+    _check_every_pool_has(atlas, "atlas", found)
+    _check_every_pool_has(chosen, "measure", atlas.series)
     weights = _by_scan(chosen.series, labels)
     _check_single(weights)
     _note_left_out(atlas.label, chosen, found, weights, labels)
@@ -235,24 +151,82 @@ def select(atlas: Choice, measure: str | None, labels: Labels, found: list[Serie
     )
 
 
-def _identity(file: File, labels: Labels) -> Identity:
-    session = legal_label(file.entities.get("ses", "")) or None
-    return labels[file.dataset.pool, file.person], session, scan_entities(file.entities)
+def _choose_atlases(series: list[Series], requests: Sequence[str]) -> list[_Choice]:
+    """The requested atlases, or the only one."""
+    offered = _offered(series, "atlas")
+    if "all" in requests:
+        requests = offered
+    elif offered == [UNNAMED_ATLAS] and len(requests) == 1 and legal_label(requests[0]):
+        return [_Choice(legal_label(requests[0].partition("=")[0]), series)]
+    elif not requests and len(offered) > 1:
+        remedy = "Choose one with `atlas`; the command also takes several, or all."
+        raise _open_choice(series, "atlas", remedy)
+    chosen = [_match(series, "atlas", name) for name in requests or offered]
+    return list({comparable(choice.label): choice for choice in chosen}.values())
 
 
-def _by_scan(series: Iterable[Series], labels: Labels) -> Matrices:
-    matrices: Matrices = {}
+def _choose_measure(series: list[Series], request: str | None) -> _Choice:
+    """The requested measure, or the only one apart from the lengths that go with it."""
+    offered = _offered(series, "measure")
+    offered = [name for name in offered if not is_length(name)] or offered
+    if not request and len(offered) > 1:
+        raise _open_choice(series, "measure", "Choose one with `measure`.")
+    return _match(series, "measure", request or offered[0])
+
+
+def _match(series: list[Series], field: _Field, request: str) -> _Choice:
+    names = request.split("=")
+    wanted = {comparable(name) for name in names}
+    matching = [item for item in series if comparable(getattr(item, field)) in wanted]
+    if not matching:
+        hint = choices(legal_label(request), _offered(series, field))
+        raise NothingSelectedError(f"No connectome has the {field} {request!r}. {hint}")
+    if len(names) > 1 and legal_label(names[0]):
+        return _Choice(legal_label(names[0]), matching)
+    return _Choice(min(getattr(item, field) for item in matching), matching)
+
+
+def _offered(series: list[Series], field: _Field) -> list[str]:
+    """The atlases or measures, with one spelling of each."""
+    names = sorted({getattr(item, field) for item in series}, reverse=True)
+    return sorted({comparable(name): name for name in names}.values())
+
+
+def _offers_by_dataset(series: list[Series], field: _Field) -> list[str]:
+    """A line on what each dataset has."""
+    names: dict[str, set[str]] = {}
+    for item in series:
+        names.setdefault(item.dataset.name, set()).add(getattr(item, field))
+    return [f"{dataset}: {quoted(sorted(found), most=40)}" for dataset, found in names.items()]
+
+
+def _open_choice(series: list[Series], field: _Field, remedy: str) -> UsageError:
+    lines = _offers_by_dataset(series, field)
+    if len(lines) > 1:
+        remedy += f" Where datasets have different names for one {field}, give `{field}='A=B'`."
+    return UsageError(itemized(f"The connectomes differ in their {field}:", lines, remedy))
+
+
+def _by_scan(series: Iterable[Series], labels: OutputLabels) -> _ByScan:
+    matrices: _ByScan = {}
     for item in series:
         for file in item.files:
-            matrices.setdefault(_identity(file, labels), []).append((item, file))
+            matrices.setdefault(_scan_key(file, labels), []).append((item, file))
     return matrices
+
+
+def _scan_key(file: ConnectomeFile, labels: OutputLabels) -> _ScanKey:
+    session = legal_label(file.entities.get("ses", "")) or None
+    return labels[file.pooled_person], session, scan_entities(file.entities)
 
 
 def _ranked(series: list[Series], measures: list[str]) -> list[Series]:
     return [item for measure in measures for item in series if item.measure == measure]
 
 
-def _beside(weights: File, options: list[tuple[Series, File]]) -> MatrixSource | None:
+def _beside(
+    weights: ConnectomeFile, options: list[tuple[Series, ConnectomeFile]]
+) -> MatrixSource | None:
     """The best option from the same dataset, preferring one from the same tractogram."""
     own = [option for option in options if option[1].dataset is weights.dataset]
     if not own:
@@ -262,22 +236,21 @@ def _beside(weights: File, options: list[tuple[Series, File]]) -> MatrixSource |
     return series.source(file)
 
 
-def _check_every_pool_takes_part(atlas: Choice, measure: Choice, found: list[Series]) -> None:
-    for option, choice, among in (("atlas", atlas, found), ("measure", measure, atlas.series)):
-        pools = {item.dataset.pool for item in choice.series}
-        if lacking := [item for item in among if item.dataset.pool not in pools]:
-            name_of = (lambda s: s.atlas) if option == "atlas" else (lambda s: s.measure)
-            raise UsageError(
-                itemized(
-                    f"These pooled datasets lack the {option} {choice.label!r}, and have:",
-                    offers(lacking, name_of),
-                    f"If one of those is the same {option} by another name, say so with "
-                    f"--{option} {choice.label}={name_of(lacking[0])}. Otherwise leave them out.",
-                )
+def _check_every_pool_has(choice: _Choice, field: _Field, among: list[Series]) -> None:
+    pools = {item.dataset.pool for item in choice.series}
+    if lacking := [item for item in among if item.dataset.pool not in pools]:
+        equation = f"{choice.label}={getattr(lacking[0], field)}"
+        raise UsageError(
+            itemized(
+                f"These pooled datasets lack the {field} {choice.label!r}, and have:",
+                _offers_by_dataset(lacking, field),
+                f"If one of those is the same {field} by another name, say so with "
+                f"`{field}={equation!r}`. Otherwise leave them out.",
             )
+        )
 
 
-def _check_single(weights: Matrices) -> None:
+def _check_single(weights: _ByScan) -> None:
     problems = [
         f"{scan_name(*scan)}: {', '.join(_describe(*option) for option in options)}"
         for scan, options in weights.items()
@@ -288,30 +261,16 @@ def _check_single(weights: Matrices) -> None:
             itemized(
                 "These scans have several connectomes of the same atlas and measure:",
                 sorted(problems),
-                "Choose a dataset with -d PATH, or files with --bids-filter-file. If the datasets "
-                "hold different people, pool them with -d NAME=PATH. In a table of files, tell "
-                "the rows apart with a column 'session_id' or 'run'.",
+                "Choose a dataset with `derivatives='PATH'`, or files with `bids_filter_file`. If "
+                "the datasets hold different people, pool them with `derivatives='NAME=PATH'`. In "
+                "a table of files, tell the rows apart with a column 'session_id' or 'run'.",
                 most=10,
             )
         )
 
 
-def _describe(series: Series, file: File) -> str:
+def _describe(series: Series, file: ConnectomeFile) -> str:
     return f"{file.path} ({series.key!r})" if series.key else file.path
-
-
-def _note_left_out(
-    atlas: str, measure: Choice, found: list[Series], weights: Matrices, labels: Labels
-) -> None:
-    chosen = {id(item.files) for item in measure.series}
-    others = {id(item.files): item for item in found if id(item.files) not in chosen}
-    if left_out := _by_scan(others.values(), labels).keys() - weights.keys():
-        logger.warning(
-            "Left out, since their connectomes are not of atlas %s and measure %s: %s.",
-            atlas,
-            measure.label,
-            quoted(sorted(scan_name(*scan) for scan in left_out)),
-        )
 
 
 def _check_counts(measure: str, scans: list[Scan]) -> None:
@@ -327,105 +286,15 @@ def _check_counts(measure: str, scans: list[Scan]) -> None:
         )
 
 
-def find_scans(query: Query) -> list[Selection]:
-    """Find the connectomes of each requested atlas.
-
-    With `Query.participants`, no other person's folder is listed.
-
-    Raises
-    ------
-    NothingSelectedError
-        There are no connectomes, or none for a requested label.
-    UsageError
-        An atlas, a measure or a dataset must be chosen.
-    """
-    files = _find_files(query)
-    labels = output_labels(files)
-    note_renamed(labels)
-    if query.participants:
-        files = keep_people(files, labels, query.participants)
-    if query.sessions:
-        files = keep_sessions(files, query.sessions)
-    if query.filter_file:
-        wanted = read_filter(query.filter_file)
-        files = [file for file in files if wanted.accepts(file.entities)]
-        if not files:
-            raise NothingSelectedError(f"No connectome passes {query.filter_file}. Loosen it.")
-        query = replace(
-            query,
-            atlases=query.atlases or wanted.named("atlas"),
-            measure=query.measure or next(iter(wanted.named("meas")), None),
+def _note_left_out(
+    atlas: str, measure: _Choice, found: list[Series], weights: _ByScan, labels: OutputLabels
+) -> None:
+    chosen = {id(item.files) for item in measure.series}
+    others = {id(item.files): item for item in found if id(item.files) not in chosen}
+    if left_out := _by_scan(others.values(), labels).keys() - weights.keys():
+        logger.warning(
+            "Left out, since their connectomes are not of atlas %s and measure %s: %s.",
+            atlas,
+            measure.label,
+            quoted(sorted(scan_name(*scan) for scan in left_out)),
         )
-    try:
-        return _selections(query, files, labels, open_all="all" in query.atlases)
-    except NothingSelectedError:  # Only files outside the sample may have it.
-        return _selections(query, files, labels, open_all=True)
-
-
-def _selections(query: Query, files: list[File], labels: Labels, open_all: bool) -> list[Selection]:
-    series = find_series(files, open_all)
-    atlases = choose_atlases(series, query.atlases)
-    return [select(atlas, query.measure, labels, series) for atlas in atlases]
-
-
-def _find_files(query: Query) -> list[File]:
-    """The requested people's files, and those of their namesakes in other datasets."""
-    datasets = find_datasets(query)
-    sheet = read_people_sheet(query.covariates) if query.covariates else None
-    listed = listed_files(sheet, query.bids_dir, named_so=True) if sheet else []
-    if listed and not query.derivatives:
-        datasets = {}
-    pools = {dataset.pool for dataset in datasets} | {file.dataset.pool for file in listed[:1]}
-    people = source_labels(query.participants, pools) if query.participants else None
-    files = _walk(datasets, people) + listed
-    if not files and sheet:
-        files = listed_files(sheet, query.bids_dir, named_so=False)
-    if people and _absent(query, files):
-        files += _search_harder(query, datasets, people, files)
-    if not files:
-        raise _nothing_found(query)
-    if people is None:
-        note_empty_folders(datasets, files)
-    return files
-
-
-def _search_harder(
-    query: Query, datasets: dict[Dataset, bool], people: set[str], files: list[File]
-) -> list[File]:
-    """A label may be the legal form of a folder's name, which only a listing can tell."""
-    known = {person for dataset in datasets for person, _ in people_in(dataset)}
-    more = _walk(datasets, {person for person in known - people if legal_label(person) in people})
-    known |= {file.person for file in files}
-    if known and (absent := _absent(query, files + more)):
-        raise unmatched("--participant-label", absent, known)
-    return more
-
-
-def _walk(datasets: dict[Dataset, bool], people: set[str] | None) -> list[File]:
-    files: list[File] = []
-    for dataset, is_nested in datasets.items():
-        if people is not None and is_nested:
-            files += (file for person in people for file in files_of(dataset, person))
-        else:
-            files += find_files(dataset, people)
-    return files
-
-
-def _absent(query: Query, files: list[File]) -> list[str]:
-    found = {label for (_, person), out in output_labels(files).items() for label in (person, out)}
-    return sorted({without_prefix(label, "sub") for label in query.participants} - found)
-
-
-def _nothing_found(query: Query) -> NothingSelectedError:
-    bids_dir = absolute(query.bids_dir)
-    if not query.derivatives and is_own_output(bids_dir):
-        return NothingSelectedError(
-            f"{bids_dir} is connharm's own output. Give the dataset that it was made from as "
-            "BIDS_DIR, or name this one with -d to read it all the same."
-        )
-    return NothingSelectedError(
-        f"No structural connectome was found in {', '.join(query.derivatives) or bids_dir}. "
-        "connharm looks in sub-*/ folders for names such as *_connectivity.mat, *_connectome.csv "
-        "and *_relmat.tsv. For other files, give --covariates a table with their paths in a "
-        "column 'connectome'. In a DataLad dataset, install the subdatasets: datalad get -n -r ."
-    )

@@ -212,8 +212,9 @@ def test_a_derivative_bids_dir_looks_in_the_enclosing_dataset(tmp_path):
     root = dataset(tmp_path / "derivatives/qsirecon/derivatives/qsirecon-W", "qsirecon")
     tsv(tmp_path / "participants.tsv", CLEAN)
     pd.testing.assert_frame_equal(covariates(root), EXPECTED)
-    tsv(root / "participants.tsv", "participant_id\nsub-01\n")
-    pd.testing.assert_frame_equal(covariates(root), EXPECTED)
+    for only_ids in ("participant_id\nsub-01\n", "\ufeffparticipant_id\rsub-01\r"):
+        tsv(root / "participants.tsv", only_ids)
+        pd.testing.assert_frame_equal(covariates(root), EXPECTED)
     tsv(root / "participants.tsv", "participant_id,age\nsub-01,50\n")
     assert covariates(root).age[0] == 50
 

@@ -48,7 +48,7 @@ def test_mu_of_a_listed_file_must_name_the_person(tmp_path):
 
 
 def test_the_nearest_interface_image_is_taken(tmp_path, scans):
-    with pytest.raises(MissingInputError, match="--gmwmi-pattern"):
+    with pytest.raises(MissingInputError, match="`gmwmi_pattern`"):
         find_interface_image(scans[0], tmp_path, None)
     raw = put(tmp_path / "sub-01/anat/sub-01_gmwmi.nii")
     assert find_interface_image(scans[0], tmp_path, None) == raw

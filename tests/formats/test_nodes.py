@@ -1,5 +1,6 @@
 """Node tables and lookup files."""
 
+import openpyxl
 import pytest
 
 from connharm.errors import DataError
@@ -37,6 +38,21 @@ def test_hemispheres_and_labels_that_repeat(tmp_path):
     nodes = read_nodes(written(tmp_path, "label,hemi\ncuneus,Left\ncuneus,rh\nvermis,n/a\n"))
     assert nodes.label.tolist() == ["cuneus (1)", "cuneus (2)", "vermis"]
     assert nodes.hemisphere.tolist() == ["L", "R", None]
+
+
+@pytest.mark.parametrize("name", ["nodes.xlsx", "nodes.xlsm"])
+def test_a_workbook(tmp_path, name):
+    workbook = openpyxl.Workbook()
+    for row in [["index", "name"], [2, "b"], ["1.0", "a"]]:
+        workbook.active.append(row)
+    workbook.save(tmp_path / name)
+    assert read_nodes(tmp_path / name).label.tolist() == ["a", "b"]
+
+
+def test_an_old_workbook_is_told_by_name(tmp_path):
+    (tmp_path / "nodes.xls").write_bytes(b"\xd0\xcf\x11\xe0")
+    with pytest.raises(DataError, match=r"does not read \.xls files"):
+        read_nodes(tmp_path / "nodes.xls")
 
 
 @pytest.mark.parametrize(

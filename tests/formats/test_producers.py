@@ -8,7 +8,7 @@ import pytest
 from connharm.bids.covariates import read_covariates
 from connharm.bids.scans import Query
 from connharm.bids.selection import find_scans
-from connharm.cohort import to_matrices
+from connharm.cohort import Cohort, to_matrices
 from connharm.formats.registry import read_connectome
 from tests.formats.samples import small_cohort
 from tests.producers import PRODUCERS, write_bids
@@ -42,7 +42,26 @@ def test_weights_lengths_and_labels_come_back(tmp_path, name, sessions):
 @pytest.mark.parametrize("name", PRODUCERS)
 def test_sparse_scans_read_alike_from_every_format(tmp_path, sparse_cohort, name):
     cohort = sparse_cohort.select(np.arange(0, len(sparse_cohort.scans), 23))
-    query = Query(write_bids(cohort, tmp_path, name))
+    assert_comes_back(cohort, write_bids(cohort, tmp_path, name))
+
+
+@pytest.mark.parametrize("name", PRODUCERS)
+def test_unconnected_nodes_missing_values_and_changes_of_site_come_back(tmp_path, name):
+    cohort = small_cohort(sessions=("1", "2"))
+    edges = cohort.edges.copy()
+    edges[::2, np.triu_indices(8, 1)[1] == 7] = 0  # An edge list then never names the last node.
+    scans = cohort.scans.assign(
+        scan_id=cohort.scans.participant_id + "_" + cohort.scans.session_id,
+        site=["A", "A", "A", "B", "01", "01"],
+        age=[20.5, 22.25, np.nan, np.nan, 71, np.nan],
+        sex=["F", "F", "M", "M", None, None],
+    )
+    cohort = Cohort(edges, scans, cohort.nodes)
+    assert_comes_back(cohort, write_bids(cohort, tmp_path, name))
+
+
+def assert_comes_back(cohort, bids_dir):
+    query = Query(bids_dir)
     [selection] = find_scans(query)
     table = read_covariates(query, selection.scans, "site", ["age", "sex"])
     rows = cohort.scans.reset_index().set_index("scan_id").loc[table.scan_id]

@@ -122,6 +122,7 @@ def test_three_by_three_is_a_matrix_only_if_it_cannot_be_edges(read):
         (CSV.rpartition(",0,4")[0], "row 4 has 1 cells"),
         ("x,5,8,9\n5,0,1,1\n8,1,0,1\n9,1,1,0\n", "'x' is not a number"),
         (LABELLED.replace("\nb", "\nx"), "names its rows and columns differently"),
+        (LABELLED.replace("\nb", '\n"b'), "quotation mark in the row of 'b,1.5.* is never closed"),
         (EDGES.rstrip(), "may be cut short"),
         (EDGES + "1 2 7\n", "lists the edge 1–2 twice"),
         (EDGES + "0 2 7\n", "row 6: 0 is no node id"),
