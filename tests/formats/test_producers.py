@@ -67,7 +67,8 @@ def assert_comes_back(cohort, bids_dir):
     rows = cohort.scans.reset_index().set_index("scan_id").loc[table.scan_id]
     assert len(rows) == len(cohort.scans)
     for column in ("site", "age", "sex"):
-        assert table[column].fillna(0).tolist() == rows[column].fillna(0).tolist()
+        found, written = (frame[column].astype(object).fillna(0) for frame in (table, rows))
+        assert found.tolist() == written.tolist()
     for scan, expected in zip(selection.scans, cohort.matrices[rows["index"]], strict=True):
         matrix = read_connectome(scan.weights).matrix
         np.testing.assert_array_equal(np.pad(matrix, (0, len(expected) - len(matrix))), expected)
