@@ -50,8 +50,8 @@ from benchmarks.real import load_real
 from connharm import Hurdle
 from connharm.cohort import PERSON, Cohort
 from connharm.methods import base
-from connharm.methods.hurdle import estimation, fitting, presence, shrinkage
-from connharm.methods.regression import Fit, Regression
+from connharm.methods.hurdle import estimator, mapping, shrinkage, site_effects
+from connharm.methods.regression import Regression, RegressionFit
 from connharm.runtime.parallel import using
 from connharm.simulate import simulate_cohort
 
@@ -61,17 +61,17 @@ SEEDS = range(2)
 
 
 class NoEdgeSlopes(Regression):
-    def fit(self, values: np.ndarray, present: Any = None, earlier: Any = None) -> Fit:
+    def fit(self, values: np.ndarray, present: Any = None, prior: Any = None) -> RegressionFit:
         # Only the log weights come with a mask of presence.
         if present is None:
-            return super().fit(values, present, earlier)
+            return super().fit(values, present, prior)
         with patch.object(self, "_solve", lambda *given: 0 * Regression._solve(self, *given)):
-            return super().fit(values, present, earlier)
+            return super().fit(values, present, prior)
 
 
 class NoPresenceSlopes(Regression):
-    def fit(self, values: np.ndarray, present: Any = None, earlier: Any = None) -> Fit:
-        fit = super().fit(values, present, earlier)
+    def fit(self, values: np.ndarray, present: Any = None, prior: Any = None) -> RegressionFit:
+        fit = super().fit(values, present, prior)
         # The scale is the other fit without a mask, and has one column.
         is_presence = present is None and values.shape[1] > 1
         return replace(fit, slopes=0 * fit.slopes) if is_presence else fit
@@ -94,32 +94,32 @@ def removals() -> dict[str, AbstractContextManager]:
         "(the whole method)": swap(Hurdle, "transform", lambda _, edges, covariates: edges),
         WHOLE: nullcontext(),
         "scan's scale": swap(
-            estimation, "learn_scale_weights", lambda data: np.zeros(data.edges.shape[1])
+            site_effects, "_learn_scale_weights", lambda data: np.zeros(data.edges.shape[1])
         ),
         "steadiness weights": swap(
-            estimation, "learn_scale_weights", lambda data: np.ones(data.edges.shape[1])
+            site_effects, "_learn_scale_weights", lambda data: np.ones(data.edges.shape[1])
         ),
-        "per-edge slopes": swap(estimation, "Regression", NoEdgeSlopes),
-        "presence slopes": swap(estimation, "Regression", NoPresenceSlopes),
-        "random sites": swap(estimation, "Regression", lambda *given: Regression(*given[:2])),
+        "per-edge slopes": swap(site_effects, "Regression", NoEdgeSlopes),
+        "presence slopes": swap(site_effects, "Regression", NoPresenceSlopes),
+        "random sites": swap(site_effects, "Regression", lambda *given: Regression(*given[:2])),
         "slope_variances": swap(Regression, "slope_variances", lambda *_: 0.0),
-        "far_shifts": swap(estimation, "far_shifts", lambda gaps, _: 0 * gaps),
+        "far_shifts": swap(site_effects, "_far_shifts", lambda gaps, _: 0 * gaps),
         "all shrinkage": swap(shrinkage, "shrink_shares", lambda raw, *_: np.ones(len(raw))),
         "patterns": swap(shrinkage, "MOST_PATTERNS", 0),
         "mixture prior": swap(shrinkage, "EFFECT_SIZES", np.ones(1)),
         "mean over edges": rewritten(
-            shrinkage, "shrunk_deviation", "rest.mean(axis=1, keepdims=True)", "0"
+            shrinkage, "_shrunk_deviation", "rest.mean(axis=1, keepdims=True)", "0"
         ),
-        "real_presence": swap(shrinkage, "real_presence", lambda gaps, _: np.ones(len(gaps))),
+        "presence kept": swap(shrinkage, "_presence_kept", lambda gaps, _: np.ones(len(gaps))),
         "clip on absent": rewritten(shrinkage, "shrink_shares", "2 * absent", "1"),
         "scale's shrinkage": swap(
             shrinkage, "shrink_shares", lambda *given: np.ones_like(shrink(*given))
         ),
-        "cuts": swap(fitting, "_is_gap", lambda _, share: np.zeros(len(share), bool)),
-        "LIMITS and HOPELESS": swap(presence, "LIMITS", np.full(2, np.inf)),
-        "HOPELESS alone": swap(presence, "HOPELESS", np.inf),
-        "LEAST_KEPT": swap(presence, "LEAST_KEPT", 0),
-        "one-person gap": rewritten(fitting, "_is_gap", '1 / model["people"]', "0"),
+        "cuts": swap(estimator, "_is_gap", lambda _, share: np.zeros(len(share), bool)),
+        "LIMITS and HOPELESS": swap(mapping, "LIMITS", np.full(2, np.inf)),
+        "HOPELESS alone": swap(mapping, "HOPELESS", np.inf),
+        "LEAST_KEPT": swap(mapping, "LEAST_KEPT", 0),
+        "one-person gap": rewritten(estimator, "_is_gap", '1 / model["people"]', "0"),
     }
 
 
@@ -205,7 +205,7 @@ def poor_site(bench: InProcess) -> Figures:
         strong = edges > np.percentile(edges[edges > 0], percent)
         after = harmonized(edges * (others[:, None] | strong), scans)
         figures[f"poor_{percent}"] = kept(edges[others], after[others])
-    # Few enough that the site still sets the level, and so only LEAST_KEPT protects them.
+    # Few enough that the site still limits the others, and so only LEAST_KEPT protects them.
     holes = bench.rng.random(edges.shape[1]) < 0.02
     after = harmonized(edges * (others[:, None] | ~holes), scans)
     for name, chosen in {"holes": holes, "beside": ~holes}.items():

@@ -12,7 +12,7 @@ from benchmarks.real import load_real
 from connharm.cohort import PERSON, Cohort
 from connharm.methods import fit_cohort
 from connharm.methods.vae import SiteVAE, require_backend
-from connharm.methods.vae.presets import PRESETS
+from connharm.methods.vae.network import PRESETS
 from connharm.runtime.parallel import map_tasks
 from tests.evaluation.vae_experiments import CONSISTENCY, matched_d, simulated_d
 

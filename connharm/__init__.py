@@ -18,12 +18,12 @@ if TYPE_CHECKING:
     from connharm.methods import Harmonizer as Harmonizer
     from connharm.methods import load_model as load_model
     from connharm.methods.combat import ComBat as ComBat
+    from connharm.methods.combat import LogComBat as LogComBat
     from connharm.methods.consistency import ConsistencyThreshold as ConsistencyThreshold
     from connharm.methods.covbat import CovBat as CovBat
+    from connharm.methods.covbat import LogCovBat as LogCovBat
     from connharm.methods.gamma_glm import GammaGLM as GammaGLM
     from connharm.methods.hurdle import Hurdle as Hurdle
-    from connharm.methods.log_scale import LogComBat as LogComBat
-    from connharm.methods.log_scale import LogCovBat as LogCovBat
     from connharm.methods.vae import SiteVAE as SiteVAE
     from connharm.runtime.parallel import using as using
     from connharm.simulate import simulate_cohort as simulate_cohort

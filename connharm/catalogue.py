@@ -21,8 +21,8 @@ METHODS = {
     "gamma-glm": Method("gamma_glm", "GammaGLM", "divides each edge by its site's factor"),
     "combat": Method("combat", "ComBat", "matches each edge's mean and variance"),
     "covbat": Method("covbat", "CovBat", "ComBat, then matches the covariance of edges"),
-    "log-combat": Method("log_scale", "LogComBat", "ComBat on log weights"),
-    "log-covbat": Method("log_scale", "LogCovBat", "CovBat on log weights"),
+    "log-combat": Method("combat", "LogComBat", "ComBat on log weights"),
+    "log-covbat": Method("covbat", "LogCovBat", "CovBat on log weights"),
     "vae": Method(
         "vae",
         "SiteVAE",

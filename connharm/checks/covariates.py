@@ -8,20 +8,20 @@ from scipy.special import chdtrc
 
 from connharm.design.columns import level_text
 from connharm.design.matrix import Design
-from connharm.design.terms import is_diagnosis_like
+from connharm.design.terms import DEFAULT_TERMS, is_diagnosis_like
 from connharm.errors import DataError, itemized
+from connharm.stats import SIGNIFICANCE
 
 # People per site, for each level of each column.
-Census = dict[str, dict[str, list[float]]]
+PeopleBySite = dict[str, dict[str, list[float]]]
 
 MOST_LEVELS = 20
-SIGNIFICANCE = 0.05
 TOLERATED_LOSS = 0.02
 
 
-def census(scans: pd.DataFrame, design: Design, protected: Collection[str]) -> Census:
+def people_by_site(scans: pd.DataFrame, design: Design, protected: Collection[str]) -> PeopleBySite:
     """Count people by site in each diagnosis-like column that is not protected."""
-    counts: Census = {}
+    counts: PeopleBySite = {}
     for column in scans:
         if column in protected or not is_diagnosis_like(str(column)):
             continue
@@ -39,7 +39,7 @@ def census(scans: pd.DataFrame, design: Design, protected: Collection[str]) -> C
     return counts
 
 
-def pooled(counts: Census) -> dict[str, dict[str, float]]:
+def totals(counts: PeopleBySite) -> dict[str, dict[str, float]]:
     """The totals over sites, which a model keeps in order to check the sites added later."""
     return {
         column: {level: round(sum(people), 3) for level, people in sorted(levels.items())}
@@ -47,15 +47,15 @@ def pooled(counts: Census) -> dict[str, dict[str, float]]:
     }
 
 
-def beside(counts: Census, earlier: dict[str, dict[str, float]]) -> Census:
+def with_fitted_people(counts: PeopleBySite, earlier: dict[str, dict[str, float]]) -> PeopleBySite:
     """Add a model's fitted people as one more site.
 
     Where the model knows nothing of a column, its people count as of the commonest level.
     """
-    joint: Census = {}
+    joint: PeopleBySite = {}
     for column, levels in counts.items():
-        totals = pooled(counts)[column]
-        known = earlier.get(column) or {max(totals, key=totals.__getitem__): sum(totals.values())}
+        own = totals(counts)[column]
+        known = earlier.get(column) or {max(own, key=own.__getitem__): sum(own.values())}
         nobody = [0.0] * len(next(iter(levels.values())))
         joint[column] = {
             level: [*levels.get(level, nobody), known.get(level, 0.0)] for level in levels | known
@@ -63,12 +63,12 @@ def beside(counts: Census, earlier: dict[str, dict[str, float]]) -> Census:
     return joint
 
 
-def require_balance(counts: Census) -> None:
+def require_balance(counts: PeopleBySite) -> None:
     """Stop if site predicts a diagnosis, since that share of its effect would be removed."""
     losses = {column: _loss(np.array([*levels.values()])) for column, levels in counts.items()}
     unbalanced = [column for column, loss in losses.items() if loss > TOLERATED_LOSS]
     if unbalanced:
-        first = unbalanced[0]
+        first = str(unbalanced[0])
         raise DataError(
             itemized(
                 "These columns look like a diagnosis, differ between sites and are unprotected:",
@@ -76,9 +76,9 @@ def require_balance(counts: Census) -> None:
                     f"{column!r}: harmonizing would erase about {losses[column]:.0%} of its effect"
                     for column in unbalanced
                 ],
-                f"Learn from the controls alone (--fit-on {first}=VALUE), keep its effect "
-                f"(--preserve age age^2 sex {first}), or go on regardless (--ignore-column "
-                f"{first}). In Python these are fit_on, preserve and ignore_columns.",
+                f"Learn from the controls alone (`fit_on={first + '=VALUE'!r}`), keep its effect "
+                f"(`preserve={[*DEFAULT_TERMS, first]}`), or go on regardless "
+                f"(`ignore_columns={[first]}`).",
             )
         )
 

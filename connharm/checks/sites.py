@@ -23,8 +23,8 @@ def site_advice(scans: pd.DataFrame, column: str) -> str:
     ]
     options = choices(column, others) if others else "No other column could be meant."
     return (
-        "Name the column that holds each scan's site or scanner with --site-column, or pool "
-        f"datasets with -d NAME=PATH. {options}"
+        "Name the column that holds each scan's site or scanner with `site`, or pool "
+        f"datasets with `derivatives=['NAME=PATH']`. {options}"
     )
 
 
@@ -63,7 +63,7 @@ def require_enough_people(design: Design, fit_on: str | None) -> None:
                 f"A site needs at least {FEWEST_PEOPLE} {who}{among}, and these have fewer:",
                 problems,
                 "Check the spelling of the site, add people to it, or leave its scans out "
-                "(--participant-label).",
+                "(`participant_label`).",
             )
         )
 
@@ -83,6 +83,6 @@ def require_linked_sites(design: Design) -> None:
             itemized(
                 "No travelling subject links these groups of sites:",
                 [quoted(np.array(design.sites)[island == i]) for i in range(count)],
-                f"Leave {PERSON} out of --preserve, or harmonize each group on its own.",
+                f"Leave {PERSON} out of `preserve`, or harmonize each group on its own.",
             )
         )

@@ -21,6 +21,7 @@ from connharm.design.columns import (
     scan_name,
 )
 from connharm.design.demographics import default_terms
+from connharm.design.matrix import Design
 from connharm.design.terms import (
     Factor,
     Term,
@@ -70,42 +71,39 @@ class Coding:
         """The covariates, (scans, p), with mean 0 and variance 1 over the fitted scans."""
         require_columns(scans, self.columns)
         terms = [term for term in parse_terms(self.terms) if term_name(term) in self.terms]
-        blocks = [self._term(scans, term) for term in terms]
-        coded = (np.hstack([np.empty((len(scans), 0)), *blocks]) - self.centre) / self.scale
-        for factor, *others in terms:
-            if not others and factor.kind in ("plain", "spline") and str(factor) not in self.levels:
-                _refuse_far_values(scans, factor.column, coded[:, self.owners.index(str(factor))])
-        return coded
+        return self._standardised(scans, {term: self._term(scans, term) for term in terms})
 
     @classmethod
-    def learn(
+    def learn(cls, scans: pd.DataFrame, preserve: Sequence[str] | None, site: np.ndarray) -> Coding:
+        """The coding of `learn_and_encode`, given only each scan's site as a code from 0."""
+        names = tuple(map(str, range(site.max() + 1)))
+        design = Design(names, site, np.arange(len(site)), np.empty((len(site), 0)))
+        return cls.learn_and_encode(scans, preserve, design)[0]
+
+    @classmethod
+    def learn_and_encode(
         cls,
         scans: pd.DataFrame,
         preserve: Sequence[str] | None,
-        site: np.ndarray,
-        person: np.ndarray | None = None,
+        design: Design,
         may_be_constant: Collection[str] = (),
-    ) -> Coding:
-        """Learn the coding, and stop if site or other terms determine a term.
+    ) -> tuple[Coding, np.ndarray]:
+        """Learn the coding and code these scans. Stop if site or other terms determine a term.
 
         Parameters
         ----------
         preserve
             The terms, or None for the defaults, which are dropped where they add nothing.
-        site
-            Each scan's site, as a code from 0.
-        person
-            Each scan's person, if people are their own controls.
+        design
+            The scans' sites and people, with no covariates yet.
         may_be_constant
             Columns whose terms are dropped if they are constant, as the fitted group's is.
         """
         terms = parse_terms(default_terms(scans) if preserve is None else preserve)
         terms = [term for term in terms if term != (Factor(PERSON),)]
         require_columns(scans, (factor.column for term in terms for factor in term))
-        coding, problems = cls(), []
-        groups = site if person is None else person
-        site_columns = np.eye(site.max() + 1)[site, 1:]
-        kept = {} if person is None else {"site": within_groups(site_columns, groups)}
+        coding, blocks, problems = cls(), {}, []
+        kept = {"site": within_groups(design.regressors, design.strata)}
         for term in terms:
             name = term_name(term)
             constant = {f.column for f in term if not _varies(scans[f.column])}
@@ -120,16 +118,16 @@ class Coding:
             raw = coding._term(scans, term)
             centre, scale = raw.mean(axis=0), raw.std(axis=0)
             scale[scale == 0] = 1
-            block = within_groups((raw - centre) / scale, groups)
+            block = within_groups((raw - centre) / scale, design.strata)
             causes = _determined_by(block, kept)
             if causes is None:
-                kept[name] = block
+                kept[name], blocks[term] = block, raw
                 coding.terms.append(name)
                 coding.owners += [name] * len(centre)
                 coding.centre += centre.tolist()
                 coding.scale += scale.tolist()
             elif (preserve is None and (causes or name.endswith("^2"))) or (
-                person is not None and not causes
+                design.absorbs_people and not causes
             ):
                 logger.info("Not preserving %r apart: the other terms cover it.", name)
             else:
@@ -139,11 +137,20 @@ class Coding:
                 itemized(
                     "The effects of these preserved terms cannot be told apart:",
                     problems,
-                    "Name the terms to keep with --preserve, without these. A term that site "
+                    "Name the terms to keep with `preserve`, without these. A term that site "
                     "determines is removed along with the site effect, by any method.",
                 )
             )
-        return coding
+        return coding, coding._standardised(scans, blocks)
+
+    def _standardised(self, scans: pd.DataFrame, blocks: dict[Term, np.ndarray]) -> np.ndarray:
+        coded = (
+            np.hstack([np.empty((len(scans), 0)), *blocks.values()]) - self.centre
+        ) / self.scale
+        for factor, *others in blocks:
+            if not others and factor.kind in ("plain", "spline") and str(factor) not in self.levels:
+                _refuse_far_values(scans, factor.column, coded[:, self.owners.index(str(factor))])
+        return coded
 
     def _learn_factor(self, scans: pd.DataFrame, factor: Factor) -> None:
         column = factor.column
@@ -153,7 +160,7 @@ class Coding:
             if len(levels) > max(people / 2, 2):
                 raise DataError(
                     f"Column {column!r} has {len(levels)} values for {people} people, too "
-                    "many for a category. Correct it, or leave it out of --preserve. To use "
+                    "many for a category. Correct it, or leave it out of `preserve`. To use "
                     f"travelling subjects as their own controls, preserve {PERSON}."
                 )
         elif factor.kind == "spline":

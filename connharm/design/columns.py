@@ -22,7 +22,7 @@ def require_columns(scans: pd.DataFrame, columns: Iterable[str]) -> None:
             f"{name!r}. {_namesakes(name, known) or choices(name, known)}" for name in absent
         ]
         odd = any(mark in name for name in absent for mark in "(+, ")
-        remedy = "Correct the name, or add the column to participants.tsv or --covariates."
+        remedy = "Correct the name, or add the column to participants.tsv or `covariates`."
         remedy += f" {GRAMMAR}" if odd else ""
         raise UsageError(itemized("The covariates have no such column:", problems, remedy))
     gaps = missing_values(scans, columns)
@@ -31,7 +31,7 @@ def require_columns(scans: pd.DataFrame, columns: Iterable[str]) -> None:
             itemized(
                 "Some scans lack a value that the model needs:",
                 [f"{scan_name(scans, row)}: {reason}" for row, reason in gaps.items()],
-                "Fill in the values, or leave these scans out (--exclude-incomplete).",
+                "Fill in the values, or leave these scans out (`exclude_incomplete`).",
             )
         )
 

@@ -64,7 +64,7 @@ def column_of(scans: pd.DataFrame, kind: str, preserved: Collection[str] = ()) -
     if len(found) > 1:
         raise UsageError(
             f"Several columns look like {kind}: {quoted(found)}. Rename the right one to {kind!r}, "
-            "or name it alone of these among the terms of --preserve (in Python, preserve)."
+            "or name it alone of these among the terms of `preserve`."
         )
     return found[0] if found else None
 

@@ -26,7 +26,7 @@ class Design:
     reference
         The position of the site to map to, or None for the size-weighted pool.
     absorbs_people
-        The scans are those of travelling subjects, who serve as their own controls. Site levels
+        The scans are those of travelling subjects, who serve as their own controls. Site effects
         and slopes then come from differences within a person.
     """
 
@@ -83,18 +83,19 @@ class Design:
         """Each site's sums of products of `centred`, (sites, p, p): what it knows of slopes."""
         return np.array([self.centred[rows].T @ self.centred[rows] for rows in self.site_rows])
 
-    @cached_property
-    def projector(self) -> np.ndarray:
-        """Least squares as one matrix: ``projector @ values`` is the site levels, then the slopes.
+    @property
+    def strata(self) -> np.ndarray:
+        """The groups that a regression compares scans within: sites, or travelling subjects."""
+        return self.person if self.absorbs_people else self.site
 
-        It is (sites + p, scans), and takes ``absorbs_people`` into account.
-        """
-        indicators = np.eye(len(self.sites))[self.site]
-        regressors = np.hstack([indicators, self.covariates])
+    @cached_property
+    def regressors(self) -> np.ndarray:
+        """What varies within `strata`: the covariates and, for travelling subjects, the site."""
         if not self.absorbs_people:
-            return np.linalg.pinv(regressors)
-        within = within_groups(regressors, self.person)
-        projector = np.linalg.pinv(within, rtol=1e-10)
-        # Differences within people leave the common level open: it is set to the scans' mean.
-        projector[: len(self.sites)] += 1 / len(self) - regressors.mean(axis=0) @ projector
-        return projector
+            return self.covariates
+        return np.hstack([self.covariates, np.eye(len(self.sites))[self.site, 1:]])
+
+    def slopes_and_site_effects(self, coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Split the coefficients of travelling subjects' `regressors`. The first site's are 0."""
+        slopes, effects = np.split(coefficients, [self.covariates.shape[1]])
+        return slopes, np.pad(effects, ((1, 0), (0, 0)))

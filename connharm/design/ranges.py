@@ -61,17 +61,22 @@ class Ranges:
         return replace(self, sites=self.sites | added)
 
     def held(self, scans: pd.DataFrame, sites: np.ndarray) -> pd.DataFrame:
-        """The scans, with the values at which the covariates' effects are to be taken."""
+        """The scans, with the values at which the covariates' effects are to be taken.
+
+        That is ``scans`` itself if every value is in range.
+        """
         columns = {}
         for column, (low, high) in self.fitted.items():
             values = numbers_of(scans, column)
-            columns[column] = held = values.clip(low, high)
+            held = values.clip(low, high)
             for site, bounds in self.sites.items():
                 rows = sites == site
                 above, below = np.maximum(bounds[column], high), np.minimum(bounds[column], low)
                 held[rows] += values[rows].clip(*above) - above[0]
                 held[rows] += values[rows].clip(*below) - below[1]
-        return scans.assign(**columns)
+            if (held != values).any():
+                columns[column] = held
+        return scans.assign(**columns) if columns else scans
 
     def outside(self, scans: pd.DataFrame, sites: np.ndarray) -> Iterator[Outside]:
         """Describe the scans whose values are known, and lie outside the fitted range."""

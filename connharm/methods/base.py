@@ -20,15 +20,24 @@ from connharm.checks import covariates as diagnoses
 from connharm.checks import sites
 from connharm.cohort import PERSON
 from connharm.design import Coding, Design, Ranges, people_of, rows_where
-from connharm.design.columns import codes_among, level_text, levels_of, refuse_respellings
-from connharm.design.columns import require_columns as require
+from connharm.design.columns import (
+    codes_among,
+    level_text,
+    levels_of,
+    refuse_respellings,
+    require_columns,
+)
 from connharm.design.ranges import Outside
 from connharm.design.terms import parse_condition
 from connharm.errors import DataError, ModelError, UsageError, choices
-from connharm.methods.finishing import finished
 from connharm.methods.model_file import write_model_file
-from connharm.methods.training import Training, surveyed
-from connharm.methods.transformer import EdgeTransformer, refuse_bad_weights, shaped_like
+from connharm.methods.training_set import EdgeSummary, TrainingSet
+from connharm.methods.transformer import (
+    EdgeTransformer,
+    are_weights,
+    refuse_bad_weights,
+    shaped_like,
+)
 from connharm.results.schema import SCHEMAS
 from connharm.results.table import Table
 from connharm.runtime.blocks import EdgeArray, map_scan_blocks, select, stacked
@@ -37,6 +46,8 @@ logger = logging.getLogger(__name__)
 
 Parameters = dict[str, np.ndarray]
 
+# No weight is raised beyond this multiple of the largest that its edge had in the fit.
+HEADROOM = 2
 PER_SITE = "site_"
 
 
@@ -60,8 +71,8 @@ class Harmonizer(EdgeTransformer, ABC):
 
     Attributes
     ----------
-    sites_
-        The sites that the model can harmonize.
+    sites_, site_counts_
+        The sites that the model can harmonize, and what each was learnt from.
     mask_, active_
         Per edge: whether it is kept (the others become 0), and whether it is modelled (kept
         edges that were constant in the fit are returned unchanged).
@@ -99,11 +110,11 @@ class Harmonizer(EdgeTransformer, ABC):
         """Stop if the fit needs a library or a device that is not there."""
 
     @abstractmethod
-    def _fit(self, data: Training) -> Parameters:
+    def _fit(self, data: TrainingSet) -> Parameters:
         """Learn numeric arrays, none of which may hold a scan's row or a person's effect."""
 
     @abstractmethod
-    def _fit_new_sites(self, data: Training) -> Parameters:
+    def _fit_new_sites(self, data: TrainingSet) -> Parameters:
         """Learn the ``site_`` rows of the sites in ``data``, given ``parameters_``."""
 
     @abstractmethod
@@ -141,18 +152,17 @@ class Harmonizer(EdgeTransformer, ABC):
         edges, scans = self._unpack(X, covariates, fitting=True)
         rows, design = self._learn_design(scans)
         self.mask_ = np.ones(edges.shape[1], bool) if mask is None else np.array(mask, bool)
-        found = surveyed(edges, scans, rows, design)
-        self.active_ = self.mask_ & found.varies
-        if not (self.active_ & found.estimable.any(axis=0)).any():
+        summary = EdgeSummary.of(edges, scans, rows, design)
+        self.active_ = self.mask_ & summary.varies
+        if not (self.active_ & summary.estimable.any(axis=0)).any():
             raise DataError(
                 "No edge varies between the fitted scans and is present in enough of them, so "
                 "there is nothing to learn. Check the measure and the thresholds."
             )
-        data = Training.of(edges, scans, rows, design, found, self.active_, lengths)
-        doublings = np.frexp(found.largest / data.typical_weight * (1 + 1e-9))[1]
-        self.largest_ = np.where(found.largest > 0, np.ldexp(data.typical_weight, doublings), 0)
-        self.sites_ = list(design.sites)
-        self.site_counts_ = _site_census(data, added=False)
+        data = TrainingSet.of(edges, scans, rows, design, summary, self.active_, lengths)
+        doublings = np.frexp(summary.largest / data.typical_weight * (1 + 1e-9))[1]
+        self.largest_ = np.where(summary.largest > 0, np.ldexp(data.typical_weight, doublings), 0)
+        self.site_counts_ = _site_counts(data, added=False)
         self.provenance_: dict[str, Any] = {}
         self.parameters_ = self._fit(data)
         return self
@@ -206,12 +216,11 @@ class Harmonizer(EdgeTransformer, ABC):
         own_sites = np.array(new)[design.site]
         extended.ranges_ = self.ranges_.with_sites(fitted, own_sites)
         design = replace(design, covariates=extended._held_covariates(fitted, own_sites))
-        counts = diagnoses.census(fitted, design, self._protected_columns())
-        diagnoses.require_balance(diagnoses.beside(counts, self.diagnoses_))
-        found = surveyed(edges, scans, rows, design)
-        data = Training.of(edges, scans, rows, design, found, self.active_, lengths)
-        extended.sites_ = self.sites_ + new
-        extended.site_counts_ = self.site_counts_ + _site_census(data, added=True)
+        counts = diagnoses.people_by_site(fitted, design, self._protected_columns())
+        diagnoses.require_balance(diagnoses.with_fitted_people(counts, self.diagnoses_))
+        summary = EdgeSummary.of(edges, scans, rows, design)
+        data = TrainingSet.of(edges, scans, rows, design, summary, self.active_, lengths)
+        extended.site_counts_ = self.site_counts_ + _site_counts(data, added=True)
         extended.provenance_ = copy.deepcopy(self.provenance_)
         added = self._fit_new_sites(data)
         extended.parameters_ = {
@@ -255,7 +264,6 @@ class Harmonizer(EdgeTransformer, ABC):
         model.coding_ = Coding(**header["coding"])
         model.ranges_ = Ranges(**header["ranges"])
         model.site_counts_ = header["census"]
-        model.sites_ = [row["site"] for row in model.site_counts_]
         model.diagnoses_ = header["diagnoses"]
         model.provenance_ = header["provenance"]
         model.mask_, model.active_ = arrays.pop("mask"), arrays.pop("active")
@@ -267,7 +275,7 @@ class Harmonizer(EdgeTransformer, ABC):
     def design_of(self, scans: pd.DataFrame) -> Design:
         """Code scans as the fitted ones were, and stop if the model cannot harmonize them."""
         self._require_sites(scans)
-        remedy = "Correct the name, or extend the model to the site (--add-sites)."
+        remedy = "Correct the name, or extend the model to the site (`add_sites`)."
         site = codes_among(scans, self.site, self.sites_, remedy)
         covariates = np.empty((len(scans), 0))
         if self.applies_covariates:
@@ -277,29 +285,43 @@ class Harmonizer(EdgeTransformer, ABC):
 
     def harmonize_block(self, block: np.ndarray, design: Design) -> np.ndarray:
         """Harmonize (scans, edges) in memory, given their ``design_of``."""
-        if not (block.min() >= 0 and block.max() < np.inf):
+        if not are_weights(block):
             raise _BadWeightError
         edges = np.ascontiguousarray(select(block, None, self.active_))
-        adjusted = self._adjust(edges, design)
+        # What overflows is limited or refused below, and what an absent edge gives is not used.
+        with np.errstate(over="ignore", invalid="ignore"):
+            adjusted = self._adjust(edges, design)
         if (limit := self.limit) is not None:
             np.minimum(adjusted, np.maximum(edges, limit[self.active_]), out=adjusted)
-        result = finished(block, edges, adjusted, design, self.mask_, self.active_)
-        if result is None:
+        if design.reference is not None:
+            unchanged = design.site == design.reference
+            adjusted[unchanged] = edges[unchanged]
+        np.copyto(adjusted, 0, where=edges == 0)
+        if not np.isfinite(adjusted).all():
             raise DataError(
                 f"{self.name} gave a weight that is not finite. A covariate or a weight is "
                 "probably far outside the fitted range: check their units."
             )
+        np.maximum(adjusted, 0, out=adjusted)
+        if self.active_.all():
+            return adjusted
+        result = np.multiply(block, self.mask_, order="C")
+        result[:, self.active_] = adjusted
         return result
-
-    @property
-    def limit(self) -> np.ndarray | None:
-        """Per edge, the weight that none is raised beyond, if the method has such a limit."""
-        return None
 
     def inflated(self, before: np.ndarray, after: np.ndarray, largest: np.ndarray) -> np.ndarray:
         """Mark the weights that were raised far over their edge's ``largest``, or to the limit."""
         far = after > INFLATION * np.maximum(before, largest)
         return far if self.limit is None else far | ((after > before) & (after >= self.limit))
+
+    @property
+    def sites_(self) -> list[str]:
+        return [row["site"] for row in self.site_counts_]
+
+    @property
+    def limit(self) -> np.ndarray | None:
+        """Per edge, the weight that none is raised beyond, if the method has such a limit."""
+        return None
 
     @property
     def terms(self) -> list[str] | None:
@@ -312,15 +334,16 @@ class Harmonizer(EdgeTransformer, ABC):
 
     def _held_covariates(self, scans: pd.DataFrame, site_names: np.ndarray) -> np.ndarray:
         # The values as given go first, since holding them would hide a wrong unit.
-        self.coding_.encode(scans)
-        return self.coding_.encode(self.ranges_.held(scans, site_names))
+        covariates = self.coding_.encode(scans)
+        held = self.ranges_.held(scans, site_names)
+        return covariates if held is scans else self.coding_.encode(held)
 
     def _protected_columns(self) -> set[str]:
         return {self.site, *self.coding_.columns, *_as_list(self.ignore_columns)}
 
     def _require_sites(self, scans: pd.DataFrame) -> None:
         sites.require_site_column(scans, self.site)
-        require(scans, [self.site])
+        require_columns(scans, [self.site])
 
     def _sites_in(self, scans: pd.DataFrame) -> tuple[np.ndarray, list[str]]:
         self._require_sites(scans)
@@ -344,25 +367,58 @@ class Harmonizer(EdgeTransformer, ABC):
             tuple(names), site, people_of(scans), np.empty((len(scans), 0)), reference, absorbs
         )
         if absorbs:
-            require(scans, [PERSON])
+            require_columns(scans, [PERSON])
             rows[rows] = sites.travellers(everyone[rows])
         fitted, design = (scans, everyone) if rows.all() else (scans[rows], everyone[rows])
         sites.require_enough_people(design, self.fit_on)
         if absorbs:
             design = replace(design, person=people_of(fitted))
             sites.require_linked_sites(design)
-        self.coding_ = Coding.learn(
-            fitted,
-            self.terms,
-            design.site,
-            design.person if absorbs else None,
-            parse_condition(self.fit_on)[:1] if self.fit_on else (),
-        )
+        may_be_constant = parse_condition(self.fit_on)[:1] if self.fit_on else ()
+        self.coding_, coded = Coding.learn_and_encode(fitted, self.terms, design, may_be_constant)
         self.ranges_ = Ranges.learn(fitted, self.coding_.quantities)
-        counts = {} if absorbs else diagnoses.census(fitted, design, self._protected_columns())
+        counts = (
+            {} if absorbs else diagnoses.people_by_site(fitted, design, self._protected_columns())
+        )
         diagnoses.require_balance(counts)
-        self.diagnoses_ = diagnoses.pooled(counts)
-        return rows, replace(design, covariates=self.coding_.encode(fitted))
+        self.diagnoses_ = diagnoses.totals(counts)
+        return rows, replace(design, covariates=coded)
+
+
+class OffsetHarmonizer(Harmonizer):
+    """A harmonizer that can add the papers' constant c, ``offset``, to every weight."""
+
+    # The default offset, as a share of a typical weight. With 0, zeros are left out of the fit.
+    relative_offset: ClassVar[float]
+
+    def __init__(
+        self,
+        site: str = "site",
+        preserve: Sequence[str] | None = None,
+        reference_site: str | None = None,
+        fit_on: str | None = None,
+        ignore_columns: Sequence[str] = (),
+        offset: float | None = None,
+    ) -> None:
+        super().__init__(site, preserve, reference_site, fit_on, ignore_columns)
+        self.offset = offset
+
+    @property
+    def limit(self) -> np.ndarray | None:
+        """A site that barely sees an edge gets a huge factor, which its few strong weights belie.
+
+        The published forms, with an explicit offset, have no limit.
+        """
+        if self.offset is not None:
+            return None
+        return np.where(self.largest_ > 0, HEADROOM * self.largest_, np.inf)
+
+    def _offset_for(self, data: TrainingSet) -> float:
+        if self.offset is None:
+            return self.relative_offset * data.typical_weight
+        if not 0 < self.offset < np.inf:
+            raise UsageError(f"The offset must be above 0, not {self.offset}. Try the default.")
+        return float(self.offset)
 
 
 class _BadWeightError(DataError):
@@ -373,7 +429,7 @@ def _as_list(names: str | Sequence[str]) -> list[str]:
     return names.split() if isinstance(names, str) else list(names)
 
 
-def _site_census(data: Training, added: bool) -> list[dict[str, Any]]:
+def _site_counts(data: TrainingSet, added: bool) -> list[dict[str, Any]]:
     design, thin = data.design, (~data.estimable).sum(axis=1)
     counts = zip(design.people_per_site, design.scans_per_site, thin, strict=True)
     return [

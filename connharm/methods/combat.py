@@ -1,33 +1,32 @@
 """ComBat (Johnson et al. 2007), with the numerical conventions of R's neuroCombat.
 
-The data are read once, for sums per site. The regression and the empirical Bayes iteration then
-work on those sums alone.
+The data are read once, for sums per site, on which the empirical Bayes iteration then works.
+`LogComBat` is the same on the logarithm of the weights (Shen et al.).
 """
 
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
-from typing import ClassVar, NamedTuple
+from typing import ClassVar
 
 import numpy as np
 
 from connharm.design import Design
-from connharm.methods.base import Harmonizer, Parameters
-from connharm.methods.pooling import target_shares, typical
-from connharm.methods.site_sums import SiteSums
-from connharm.methods.training import Training
-from connharm.runtime.blocks import map_edge_blocks
+from connharm.methods.base import Harmonizer, OffsetHarmonizer, Parameters
+from connharm.methods.pooling import Pool, typical
+from connharm.methods.regression import (
+    SiteMoments,
+    SlopePrior,
+    logs_where_present,
+    site_moments,
+    site_moments_where_present,
+)
+from connharm.methods.training_set import TrainingSet
+from connharm.runtime.blocks import map_scan_blocks, map_tiles, stacked
 from connharm.runtime.jit import kernel
 
 CONVERGED = 1e-4
 MOST_ITERATIONS = 1000
-
-
-class SiteMoments(NamedTuple):
-    """The regression on site and covariates: slopes as (p, edges), the rest as (sites, edges)."""
-
-    levels: np.ndarray
-    slopes: np.ndarray
-    squares: np.ndarray
-    counts: np.ndarray
 
 
 class ComBat(Harmonizer):
@@ -41,62 +40,61 @@ class ComBat(Harmonizer):
     # Whether a site's typical effect on the modelled values is a shift, or else a factor.
     shifts: ClassVar[bool] = False
 
-    def _fit(self, data: Training) -> Parameters:
+    def _fit(self, data: TrainingSet) -> Parameters:
         design, estimable = data.design, data.estimable
-        levels, slopes, squares, counts = moments = self._site_moments(data, {})
-        shares, complete = target_shares(estimable, design)
-        gain, shift = self._typical_maps(levels, (shares * levels).sum(0), estimable, complete)
-        stand_ins = np.where(complete, levels, gain * levels + shift)
-        variances = squares / np.maximum(counts, 1) * np.where(complete, 1, gain**2)
+        intercepts, slopes, squares, counts = moments = self._site_moments(data, {})
+        pool = Pool(estimable, design)
+        gain, shift = self._typical_maps(
+            intercepts, pool.mean(intercepts), estimable, pool.complete
+        )
+        variances = squares / np.maximum(counts, 1)
         shared = {
             "slopes": slopes,
             "slope_precision": design.grams.sum(axis=0),
-            "target": (shares * stand_ins).sum(axis=0),
-            "spread": _spread((shares * variances).sum(axis=0)),
+            "target": pool.mean(intercepts, stand_ins=gain * intercepts + shift),
+            "spread": _spread(pool.mean(variances, stand_ins=gain**2 * variances)),
             "pooled": estimable.any(axis=0),
             "presence": counts.sum(axis=0) / len(design),
         }
         return shared | self._site_parameters(shared, data, moments)
 
-    def _fit_new_sites(self, data: Training) -> Parameters:
+    def _fit_new_sites(self, data: TrainingSet) -> Parameters:
         known = self.parameters_
         return self._site_parameters(known, data, self._site_moments(data, known))
-
-    def _site_moments(self, data: Training, known: Parameters) -> SiteMoments:
-        """The sites in ``data``, whose slopes lean on those of a ``known`` model, if any."""
-        design, sums = data.design, SiteSums.of(data.edges, data.design)
-        if design.absorbs_people:
-            fitted = np.hstack([*map_edge_blocks(partial(np.matmul, design.projector), data.edges)])
-            levels, slopes = np.split(fitted, [len(design.sites)])
-        else:
-            earlier = (known["slopes"], known["slope_precision"]) if known else None
-            slopes = sums.slopes(data.estimable, earlier)
-            levels = sums.levels(slopes)
-        counts = np.broadcast_to(design.scans_per_site[:, None], levels.shape)
-        return SiteMoments(levels, slopes, sums.residual_squares(slopes), counts)
 
     def _adjust(self, edges: np.ndarray, design: Design) -> np.ndarray:
         return adjusted(self.parameters_, edges, design)
 
+    def _omits_zeros(self, known: Parameters) -> bool:
+        """Whether absent edges are missing values, rather than values like any other."""
+        return False
+
+    def _site_moments(self, data: TrainingSet, known: Parameters) -> SiteMoments:
+        """The sites in ``data``, whose slopes lean on those of a ``known`` model, if any."""
+        regress = site_moments_where_present if self._omits_zeros(known) else site_moments
+        work = partial(_regress_tile, regress, data.design, known.get("slope_precision"))
+        per_edge = [known["slopes"], known["presence"]] if known else []
+        return SiteMoments(*map_tiles(work, data.edges, data.estimable, *per_edge))
+
     def _site_parameters(
-        self, shared: Parameters, data: Training, moments: SiteMoments
+        self, shared: Parameters, data: TrainingSet, moments: SiteMoments
     ) -> Parameters:
         """Each site's map, gain × y + shift, of a value y less its covariates' part."""
         design, estimable = data.design, data.estimable & shared["pooled"]
-        levels, slopes, squares, counts = moments
-        maps = self._typical_maps(levels, shared["target"], estimable, estimable.all(axis=0))
-        gain, shift = (np.repeat(column, levels.shape[1], axis=1) for column in maps)
+        intercepts, slopes, squares, counts = moments
+        maps = self._typical_maps(intercepts, shared["target"], estimable, estimable.all(axis=0))
+        gain, shift = (np.repeat(column, intercepts.shape[1], axis=1) for column in maps)
         for site, usable in enumerate(estimable):
             if site == design.reference:
                 gain[site], shift[site] = 1, 0
                 continue
             target, spread = shared["target"][usable], shared["spread"][usable]
-            level, scans = levels[site, usable], counts[site, usable]
+            intercept, scans = intercepts[site, usable], counts[site, usable]
             variance = squares[site, usable] / (scans - 1) / spread**2
             variance[variance == 0] = 1
-            location, variance = _shrunk((level - target) / spread, variance, scans)
+            location, variance = _shrunk((intercept - target) / spread, variance, scans)
             # Travelling subjects measure the location far better than ComBat's prior assumes.
-            centre = level if design.absorbs_people else target + location * spread
+            centre = intercept if design.absorbs_people else target + location * spread
             gain[site, usable] = own_gain = variance**-0.5
             shift[site, usable] = target - centre * own_gain
         return {
@@ -107,17 +105,95 @@ class ComBat(Harmonizer):
         }
 
     def _typical_maps(
-        self, levels: np.ndarray, target: np.ndarray, estimable: np.ndarray, complete: np.ndarray
+        self,
+        intercepts: np.ndarray,
+        target: np.ndarray,
+        estimable: np.ndarray,
+        complete: np.ndarray,
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each site's gain and shift, as columns, for the edges that it or the target lacks."""
-        ones = np.ones((len(levels), 1))
+        ones = np.ones((len(intercepts), 1))
         if estimable.all():
             return ones, 0 * ones
         if self.shifts:
-            return ones, typical(target - levels, estimable & complete)
-        positive = estimable & complete & (levels > 0) & (target > 0)
-        ratios = np.divide(target, levels, out=np.ones_like(levels), where=positive)
+            return ones, typical(target - intercepts, estimable & complete)
+        positive = estimable & complete & (intercepts > 0) & (target > 0)
+        ratios = np.divide(target, intercepts, out=np.ones_like(intercepts), where=positive)
         return np.exp(typical(np.log(ratios), positive)), 0 * ones
+
+
+class LogComBat(OffsetHarmonizer, ComBat):
+    """ComBat on the log weights, in which an absent edge is a missing value.
+
+    It takes the parameters of `Harmonizer`, and ``offset``. Giving one selects the published form,
+    on log(weight + offset), where zeros are far outliers that can inflate the other weights. Each
+    weight is multiplied by the factor that the method finds for it, so no edge is lost.
+    """
+
+    name = "log-combat"
+    shifts = True
+    relative_offset = 0
+
+    def _fit(self, data: TrainingSet) -> Parameters:
+        offset = self._offset_for(data)
+        return super()._fit(_logged(data, offset)) | {"offset": np.array(offset)}
+
+    def _fit_new_sites(self, data: TrainingSet) -> Parameters:
+        return super()._fit_new_sites(_logged(data, float(self.parameters_["offset"])))
+
+    def _adjust(self, edges: np.ndarray, design: Design) -> np.ndarray:
+        logs = _log(float(self.parameters_["offset"]), edges)
+        change = super()._adjust(logs, design)
+        change -= logs
+        return edges * np.exp(change, out=change)
+
+    def _omits_zeros(self, known: Parameters) -> bool:
+        return not (known["offset"] if known else self.offset)
+
+
+def adjusted(
+    parameters: Parameters, values: np.ndarray, design: Design, biology: bool = True
+) -> np.ndarray:
+    """Apply ComBat's maps to (scans, edges), with or without the covariates' part put back."""
+    maps = (parameters[f"site_{name}"] for name in ("gain", "shift", "slopes"))
+    arrays = map(np.ascontiguousarray, (values, design.site, design.covariates, *maps))
+    result = np.empty(values.shape)
+    _apply_maps(result, float(biology), *arrays)
+    return result
+
+
+@kernel()
+def _apply_maps(
+    results: np.ndarray,
+    put_back: float,
+    values: np.ndarray,
+    site: np.ndarray,
+    covariates: np.ndarray,
+    gains: np.ndarray,
+    shifts: np.ndarray,
+    slopes: np.ndarray,
+) -> None:
+    for row in range(len(values)):
+        result, value, gain, shift = results[row], values[row], gains[site[row]], shifts[site[row]]
+        for edge in range(len(value)):
+            result[edge] = gain[edge] * value[edge] + shift[edge]
+        for term in range(covariates.shape[1]):
+            covariate, slope = covariates[row, term], slopes[site[row], term]
+            for edge in range(len(value)):
+                result[edge] += covariate * slope[edge] * (put_back - gain[edge])
+
+
+def _regress_tile(
+    regress: Callable[..., SiteMoments],
+    design: Design,
+    precision: np.ndarray | None,
+    values: np.ndarray,
+    estimable: np.ndarray,
+    *known: np.ndarray,
+) -> SiteMoments:
+    """``known`` are a model's slopes, and the share of its scans that had each edge."""
+    prior = None if precision is None else SlopePrior(known[0], precision, known[1])
+    return regress(design, values, estimable, prior)
 
 
 def _spread(variance: np.ndarray) -> np.ndarray:
@@ -151,33 +227,11 @@ def _shrunk(
     return location, posterior
 
 
-def adjusted(
-    parameters: Parameters, values: np.ndarray, design: Design, biology: bool = True
-) -> np.ndarray:
-    """Apply ComBat's maps to (scans, edges), with or without the covariates' part put back."""
-    maps = (parameters[f"site_{name}"] for name in ("gain", "shift", "slopes"))
-    arrays = map(np.ascontiguousarray, (values, design.site, design.covariates, *maps))
-    result = np.empty(values.shape)
-    _apply_maps(result, float(biology), *arrays)
-    return result
+def _log(offset: float, block: np.ndarray) -> np.ndarray:
+    logs = logs_where_present(block + offset)
+    return logs if offset else np.where(block > 0, logs, np.nan)
 
 
-@kernel()
-def _apply_maps(
-    results: np.ndarray,
-    put_back: float,
-    values: np.ndarray,
-    site: np.ndarray,
-    covariates: np.ndarray,
-    gains: np.ndarray,
-    shifts: np.ndarray,
-    slopes: np.ndarray,
-) -> None:
-    for row in range(len(values)):
-        result, value, gain, shift = results[row], values[row], gains[site[row]], shifts[site[row]]
-        for edge in range(len(value)):
-            result[edge] = gain[edge] * value[edge] + shift[edge]
-        for term in range(covariates.shape[1]):
-            covariate, slope = covariates[row, term], slopes[site[row], term]
-            for edge in range(len(value)):
-                result[edge] += covariate * slope[edge] * (put_back - gain[edge])
+def _logged(data: TrainingSet, offset: float) -> TrainingSet:
+    blocks = map_scan_blocks(partial(_log, offset), data.edges)
+    return replace(data, edges=stacked(blocks, like=data.edges))

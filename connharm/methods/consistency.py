@@ -30,8 +30,8 @@ class ConsistencyThreshold(EdgeTransformer):
     consistency
         The share of all possible edges to keep, by lowest coefficient of variation.
     fit_on
-        ``COLUMN=VALUE``: learn the mask from these scans only, as ``--mask-on`` does. The mask
-        then favours the edges that they happen to have, so other groups look sparser.
+        ``COLUMN=VALUE``: learn the mask from these scans only. The mask then favours the edges
+        that they happen to have, so other groups look sparser.
     rule
         What varies: ``shares`` of each scan's own total, or the ``weights`` (Roberts 2017).
 
@@ -79,7 +79,8 @@ class ConsistencyThreshold(EdgeTransformer):
         if self.fit_on and rows.sum() < FEWEST_CHOSEN_SCANS:
             raise DataError(
                 f"The edge mask needs {FEWEST_CHOSEN_SCANS} scans with {self.fit_on}, and finds "
-                f"{rows.sum()}. Choose more scans, or leave out --mask-on to learn it from all."
+                f"{rows.sum()}. Choose more scans, or leave out `ConsistencyThreshold.fit_on` to "
+                "learn it from all."
             )
         return consistent_edges(select(amounts, rows, None), self.consistency, self.rule)
 

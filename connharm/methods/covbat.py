@@ -8,10 +8,12 @@ from scipy.linalg import eigh
 from connharm.design import Design
 from connharm.errors import LimitError
 from connharm.methods.base import Parameters
-from connharm.methods.combat import ComBat, adjusted
-from connharm.methods.training import Training
+from connharm.methods.combat import ComBat, LogComBat, adjusted
+from connharm.methods.pooling import target_shares
+from connharm.methods.training_set import TrainingSet
 from connharm.runtime.blocks import map_scan_blocks, stacked
 from connharm.runtime.parallel import resources
+from connharm.stats import group_means, group_sums
 
 VARIANCE_SHARE = 0.95
 # A scan that has next to none of a component's edges must not get an endless score on it.
@@ -27,7 +29,7 @@ class CovBat(ComBat):
 
     name = "covbat"
 
-    def _fit(self, data: Training) -> Parameters:
+    def _fit(self, data: TrainingSet) -> Parameters:
         _require_memory(*data.edges.shape)
         parameters = super()._fit(data)
         residuals = _all_residuals(parameters, data)
@@ -39,10 +41,8 @@ class CovBat(ComBat):
         residuals *= _inverse(scale)
         components, scores = _leading_components(residuals)
         design = data.design
-        means, deviations = _site_moments(scores / _all_coverage(components, data), design)
-        sizes = design.scans_per_site.astype(float)
-        if design.reference is not None:
-            sizes *= np.arange(len(sizes)) == design.reference
+        means, deviations = _score_moments(scores / _all_coverage(components, data), design)
+        sizes = design.scans_per_site * (target_shares(design) > 0)
         parameters |= {
             "centre": centre,
             "scale": scale,
@@ -52,11 +52,11 @@ class CovBat(ComBat):
         }
         return parameters | _score_maps(parameters, means, deviations)
 
-    def _fit_new_sites(self, data: Training) -> Parameters:
+    def _fit_new_sites(self, data: TrainingSet) -> Parameters:
         added = super()._fit_new_sites(data)
         scores = _scores(self.parameters_, _all_residuals(self.parameters_ | added, data))
         scores /= _all_coverage(self.parameters_["components"], data)
-        return added | _score_maps(self.parameters_, *_site_moments(scores, data.design))
+        return added | _score_maps(self.parameters_, *_score_moments(scores, data.design))
 
     def _adjust(self, edges: np.ndarray, design: Design) -> np.ndarray:
         known = self.parameters_
@@ -71,12 +71,18 @@ class CovBat(ComBat):
         return result
 
 
+class LogCovBat(LogComBat, CovBat):
+    """CovBat on the log weights, with the parameters of `LogComBat`."""
+
+    name = "log-covbat"
+
+
 def _require_memory(scans: int, edges: int) -> None:
     needed_mb = 8 * (2 * scans * edges + 4 * min(scans, edges) ** 2) / 2**20
     if needed_mb > (resources().mem_mb or np.inf):
         raise LimitError(
             f"CovBat needs about {needed_mb:,.0f} MB for the principal components of {scans:,} "
-            f"scans × {edges:,} edges. Raise --mem-mb, or choose another --method."
+            f"scans × {edges:,} edges. Raise `mem_mb`, or choose another `method`."
         )
 
 
@@ -89,7 +95,7 @@ def _residuals(parameters: Parameters, edges: np.ndarray, design: Design) -> np.
     return residuals
 
 
-def _all_residuals(parameters: Parameters, data: Training) -> np.ndarray:
+def _all_residuals(parameters: Parameters, data: TrainingSet) -> np.ndarray:
     blocks = map_scan_blocks(partial(_residuals, parameters), data.edges, data.design)
     return np.asarray(stacked(blocks, like=data.edges))
 
@@ -102,7 +108,7 @@ def _coverage(components: np.ndarray, values: np.ndarray) -> np.ndarray:
     return np.sqrt(np.maximum(1 - missing @ components.T**2, LEAST_COVERAGE))
 
 
-def _all_coverage(components: np.ndarray, data: Training) -> np.ndarray:
+def _all_coverage(components: np.ndarray, data: TrainingSet) -> np.ndarray:
     blocks = map_scan_blocks(partial(_coverage, components), data.edges)
     return np.vstack([np.broadcast_to(block, (len(block), len(components))) for block in blocks])
 
@@ -140,10 +146,11 @@ def _times(right: np.ndarray, left: np.ndarray) -> np.ndarray:
     return left @ right
 
 
-def _site_moments(scores: np.ndarray, design: Design) -> tuple[np.ndarray, np.ndarray]:
-    by_site = [scores[rows] for rows in design.site_rows]
-    means = np.array([site.mean(axis=0) for site in by_site])
-    return means, np.array([site.std(axis=0, ddof=1) for site in by_site])
+def _score_moments(scores: np.ndarray, design: Design) -> tuple[np.ndarray, np.ndarray]:
+    """Each site's mean and standard deviation of each score."""
+    means = group_means(scores, design.site)
+    squares = group_sums((scores - means[design.site]) ** 2, design.site)
+    return means, np.sqrt(squares / (design.scans_per_site[:, None] - 1))
 
 
 def _score_maps(parameters: Parameters, means: np.ndarray, deviations: np.ndarray) -> Parameters:

@@ -1,22 +1,39 @@
-"""The gamma generalised linear model of Shen et al."""
+"""The gamma generalised linear model of Shen et al., with a log link, for many edges at once.
+
+With an intercept a for each stratum g of scans and slopes b, the likelihood equations give the
+intercepts in closed form: exp(a_g) is the stratum's mean of y exp(-x b). Putting that back, with x
+centred in each stratum, leaves
+
+    f(b) = sum over g of n_g log(sum over i in g of y_i exp(-x_i b))
+
+to minimise. It is convex and has as many unknowns as there are covariates, so Newton's method
+needs a few passes over the data, and with step halving it converges even where most weights are
+zero, which reweighted least squares does not. The optimum is the same.
+
+The strata are the sites or, for travelling subjects, the people, with site among the covariates.
+For sites that are added to a model, the earlier sites' part of f is its parabola about their
+slopes, so that the new sites get nearly the factors that a joint fit would give them.
+"""
 
 from functools import partial
 
 import numpy as np
 
 from connharm.design import Design
-from connharm.methods.base import Parameters
-from connharm.methods.gamma_solver import GammaProblem
-from connharm.methods.offset import OffsetHarmonizer
-from connharm.methods.pooling import target_shares, typical
-from connharm.methods.training import Training
+from connharm.errors import DataError
+from connharm.methods.base import OffsetHarmonizer, Parameters
+from connharm.methods.pooling import Pool, typical
+from connharm.methods.training_set import TrainingSet
 from connharm.runtime.blocks import joined, map_edge_blocks
+from connharm.stats import within_groups
 
 # No biology makes one site's people fifty times as connected as the average. Slopes that say so
 # were fitted to a handful of non-zero weights, and the site factors would have to undo them.
 WILDEST_ADJUSTMENT = np.log(50)
-# Each block costs a few passes of Python, and should still stay in the processor's last cache.
-BLOCK_VALUES = 2**21
+MOST_PASSES = 500
+# Changes of the fitted log means. Newton's error is about the square of its last step.
+LAST_STEP = 1e-5
+LONGEST_STEP = 4.0
 
 
 class GammaGLM(OffsetHarmonizer):
@@ -31,32 +48,32 @@ class GammaGLM(OffsetHarmonizer):
     applies_covariates = False
     relative_offset = 1e-6
 
-    def _fit(self, data: Training) -> Parameters:
+    def _fit(self, data: TrainingSet) -> Parameters:
         design, offset = data.design, self._offset_for(data)
-        solve = partial(GammaProblem(design).solve, offset)
-        levels, slopes = joined(
-            map_edge_blocks(solve, data.edges, data.estimable, block_values=BLOCK_VALUES)
-        )
+        solve = partial(_GammaRegression(design).solve, offset)
+        intercepts, slopes = joined(map_edge_blocks(solve, data.edges, data.estimable))
         estimable = _credible(data.estimable, design, slopes)
-        shares, complete = target_shares(estimable, design)
-        usual = typical(levels - (shares * levels).sum(axis=0), estimable & complete)
-        target = (shares * (levels - usual * ~complete)).sum(axis=0)
+        pool = Pool(estimable, design)
+        usual = typical(intercepts - pool.mean(intercepts), estimable & pool.complete)
+        target = pool.mean(intercepts, stand_ins=intercepts - usual)
         return {
             "offset": np.array(offset),
             "slopes": slopes,
             "slope_precision": design.grams.sum(axis=0),
             "target": target,
             "pooled": estimable.any(axis=0),
-            "site_factor": np.exp(np.where(estimable, levels - target, usual)),
+            "site_factor": np.exp(np.where(estimable, intercepts - target, usual)),
         }
 
-    def _fit_new_sites(self, data: Training) -> Parameters:
+    def _fit_new_sites(self, data: TrainingSet) -> Parameters:
         known = self.parameters_
-        problem = GammaProblem(data.design, known["slope_precision"])
-        solve = partial(problem.solve, float(known["offset"]))
-        levels, slopes = joined(map_edge_blocks(solve, data.edges, data.estimable, known["slopes"]))
+        regression = _GammaRegression(data.design, known["slope_precision"])
+        solve = partial(regression.solve, float(known["offset"]))
+        intercepts, slopes = joined(
+            map_edge_blocks(solve, data.edges, data.estimable, known["slopes"])
+        )
         estimable = _credible(data.estimable & known["pooled"], data.design, slopes)
-        effects = levels - known["target"]
+        effects = intercepts - known["target"]
         return {"site_factor": np.exp(np.where(estimable, effects, typical(effects, estimable)))}
 
     def _adjust(self, edges: np.ndarray, design: Design) -> np.ndarray:
@@ -67,3 +84,109 @@ class GammaGLM(OffsetHarmonizer):
 def _credible(estimable: np.ndarray, design: Design, slopes: np.ndarray) -> np.ndarray:
     wild = np.abs(design.site_means @ slopes) > WILDEST_ADJUSTMENT
     return estimable & ~(wild & estimable).any(axis=0)
+
+
+class _GammaRegression:
+    """The parts of the regression that all edges share."""
+
+    def __init__(self, design: Design, precision: np.ndarray | None = None) -> None:
+        """``precision`` is the curvature, (p, p), of the earlier sites' part of f."""
+        self.design, strata = design, design.strata
+        self.sizes = np.bincount(strata)
+        self.members = np.split(np.argsort(strata, kind="stable"), self.sizes.cumsum()[:-1])
+        centred = within_groups(design.regressors, strata)
+        # Whitened covariates make the Hessian near the identity, and steps comparable in size.
+        earlier = np.zeros(2 * centred.shape[1:]) if precision is None else precision
+        self.whiten = np.linalg.cholesky((centred.T @ centred + earlier) / len(design)).T
+        self.unwhiten = np.linalg.inv(self.whiten)
+        self.x = centred @ self.unwhiten
+        self.precision = self.unwhiten.T @ earlier @ self.unwhiten
+        self.pairs = np.triu_indices(self.x.shape[1])
+        products = self.x[:, self.pairs[0]] * self.x[:, self.pairs[1]]
+        self.powers = np.column_stack([np.ones(len(design)), self.x, products])
+
+    def solve(
+        self,
+        offset: float,
+        block: np.ndarray,
+        estimable: np.ndarray,
+        earlier: np.ndarray | None = None,
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The sites' log means at the mean covariates, (sites, edges), and slopes, (p, edges).
+
+        A site that is not estimable has no say in that edge's slopes. ``earlier`` holds the
+        earlier sites' slopes.
+        """
+        included = estimable[:1] if self.design.absorbs_people else estimable
+        sizes = self.sizes[:, None] * included
+        prior = np.zeros((len(self.whiten), block.shape[1])) if earlier is None else earlier
+        # A step that overflows is halved, and a site that is left out may have any intercept.
+        with np.errstate(all="ignore"):
+            whitened, sums = self._minimise(block, offset, sizes, self.whiten @ prior)
+            intercepts = np.where(included, np.log(sums / self.sizes[:, None]), 0)
+        slopes = self.unwhiten @ whitened
+        if self.design.absorbs_people:
+            slopes, effects = self.design.slopes_and_site_effects(slopes)
+            return effects, slopes
+        return intercepts - self.design.site_means @ slopes, slopes
+
+    def _minimise(
+        self, block: np.ndarray, offset: float, sizes: np.ndarray, prior: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        p, edges = self.x.shape[1], block.shape[1]
+        slopes, step = np.zeros((p, edges)), np.zeros((p, edges))
+        sums, best = np.empty((len(self.sizes), edges)), np.full(edges, np.inf)
+        open_ = np.arange(edges)
+        for _ in range(MOST_PASSES):
+            trial = slopes[:, open_] + step[:, open_]
+            moments, departure = self._moments(block, offset, open_, trial), trial - prior[:, open_]
+            pull = self.precision @ departure
+            value = (sizes[:, open_] * np.log(moments[:, 0])).sum(axis=0)
+            value += (pull * departure).sum(axis=0) / 2
+            better = (value <= best[open_] + 1e-9) & np.isfinite(moments).all(axis=(0, 1))
+            step[:, open_[~better]] /= 2
+            moved, moments = open_[better], moments[..., better]
+            slopes[:, moved] += step[:, moved]
+            best[moved] = value[better]
+            step[:, moved], expected = self._newton_step(moments, sizes[:, moved], pull[:, better])
+            # Exact to first order in the step, which is all that matters once it is the last.
+            sums[:, moved] = moments[:, 0] * np.exp(-(expected * step[:, moved]).sum(axis=1))
+            open_ = open_[np.linalg.norm(step[:, open_], axis=0) >= LAST_STEP]
+            if not len(open_):
+                return slopes + step, sums
+        raise DataError(
+            f"gamma-GLM did not converge on {len(open_)} edges. Give a larger `offset`, "
+            "a lower `consistency` or fewer preserved terms."
+        )
+
+    def _moments(
+        self, block: np.ndarray, offset: float, columns: np.ndarray, slopes: np.ndarray
+    ) -> np.ndarray:
+        """Each stratum's sums of y exp(-x b) times 1, x and x x', as (strata, powers, edges)."""
+        if len(columns) < block.shape[1]:
+            block = block.take(columns, axis=1)
+        moments = np.empty((len(self.sizes), self.powers.shape[1], len(columns)))
+        for stratum, rows in enumerate(self.members):
+            ratios = block[rows] + offset
+            # The fit's time goes into exp, which the first pass can do without.
+            if slopes.any():
+                exponents = self.x[rows] @ -slopes
+                ratios *= np.exp(exponents, out=exponents)
+            moments[stratum] = self.powers[rows].T @ ratios
+        return moments
+
+    def _newton_step(
+        self, moments: np.ndarray, sizes: np.ndarray, pull: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The step, (p, edges), and each stratum's weighted mean of x, (strata, p, edges)."""
+        p, (first, second) = self.x.shape[1], self.pairs
+        expected = moments[:, 1:] / moments[:, :1]
+        mean, square = expected[:, :p], expected[:, p:]
+        upper = (sizes[:, None] * (square - mean[:, first] * mean[:, second])).sum(axis=0)
+        hessian = np.empty((moments.shape[2], p, p))
+        hessian[:, first, second] = hessian[:, second, first] = upper.T
+        # The included sites may leave a direction undetermined; the ridge keeps it at 0.
+        hessian += self.precision + 1e-9 * np.eye(p)
+        descent = (sizes[:, None] * mean).sum(axis=0) - pull
+        step = np.linalg.solve(hessian, descent.T[..., None])[..., 0].T
+        return step / np.maximum(np.linalg.norm(step, axis=0) / LONGEST_STEP, 1), mean

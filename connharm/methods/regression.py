@@ -1,58 +1,71 @@
-"""Each edge's regression on site and covariates, over the scans that have the edge.
+"""Each edge's linear regression on site and covariates.
 
 An absent edge has no logarithm, so the methods that model log weights treat it as missing. Every
-edge then has its own scans, and its own normal equations.
+edge then has its own scans, and its own normal equations: that is `Regression`. Where nothing is
+missing and no residuals are wanted, `site_moments` needs only sums over each site's scans.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from connharm.design import Design
+from connharm.stats import group_means, group_sums, within_groups
 
 # Log weights that vary by less than this differ by rounding, or not at all.
 LEAST_SPREAD = 1e-3
+# A sum of squares below this share of the uncentred one is rounding error.
+NEGLIGIBLE_SQUARES = 1e-13
 
 
-class Groups:
-    """Weighted sums of scans within groups, such as sites or people, coded from 0."""
+class SlopePrior(NamedTuple):
+    """What a model's own sites showed of the slopes, for the sites that are added to it.
 
-    def __init__(self, codes: np.ndarray, weights: np.ndarray) -> None:
-        self.codes, self.weights = codes, weights
-        self.sizes = np.bincount(codes, weights)
-        self._members = sparse.csr_array((weights, (codes, np.arange(len(codes)))))
+    Attributes
+    ----------
+    slopes
+        (p, edges).
+    precision
+        Their precision, (p, p), on an edge that every scan had.
+    presence
+        The share of the scans that had each edge.
+    """
 
-    def sums(self, values: np.ndarray) -> np.ndarray:
-        return self._members @ values
+    slopes: np.ndarray
+    precision: np.ndarray
+    presence: np.ndarray | float = 1.0
 
-    def means(self, values: np.ndarray) -> np.ndarray:
-        return self.sums(values) / self.sizes[:, None]
 
-    def centred(self, values: np.ndarray) -> np.ndarray:
-        return values - self.means(values)[self.codes]
+class SiteMoments(NamedTuple):
+    """A regression as ComBat needs it: slopes as (p, edges), and the rest as (sites, edges)."""
+
+    intercepts: np.ndarray
+    slopes: np.ndarray
+    squares: np.ndarray
+    counts: np.ndarray
 
 
 @dataclass(frozen=True)
-class Fit:
+class RegressionFit:
     """The regressions of some edges.
 
     Attributes
     ----------
-    levels, counts
+    intercepts, counts
         Each site's mean at covariates of 0, and its weighted number of values, (sites, edges).
     slopes
         (p, edges).
     residuals
-        The values less levels and slopes, (scans, edges), and 0 where missing.
+        The values less intercepts and slopes, (scans, edges), and 0 where missing.
     error
         The standard deviation that the regression leaves unexplained, (edges,). For travelling
-        subjects it is that within people, whose own levels stay in the residuals.
+        subjects it is that within people, whose own effects stay in the residuals.
     """
 
-    levels: np.ndarray
+    intercepts: np.ndarray
     counts: np.ndarray
     slopes: np.ndarray
     residuals: np.ndarray
@@ -60,7 +73,7 @@ class Fit:
 
 
 class Regression:
-    """Least squares with a level per site. Travelling subjects also get a level each.
+    """Least squares with an intercept per site. Travelling subjects also get one each.
 
     Parameters
     ----------
@@ -73,73 +86,73 @@ class Regression:
     """
 
     def __init__(self, design: Design, weights: np.ndarray, site_variance: float = np.inf) -> None:
-        self.design, self.site_variance = design, site_variance
-        self.sites = self.groups = Groups(design.site, weights)
-        self.columns = design.covariates
-        if design.absorbs_people:
-            self.groups, self.site_variance = Groups(design.person, weights), np.inf
-            self.columns = np.hstack([self.columns, np.eye(len(design.sites))[design.site, 1:]])
-        within = self.groups.centred(self.columns)
+        self.design, self.weights = design, weights
+        self.site_variance = np.inf if design.absorbs_people else site_variance
+        self._within = within_groups(design.regressors, design.strata, weights)
         # What an edge that every scan has would know of the slopes, (p, p).
-        self.precision = within.T * weights @ within
-        self._one_person = self.columns.T * weights @ self.columns / weights.sum()
+        self.precision = self._within.T * weights @ self._within
+        self._one_person = design.regressors.T * weights @ design.regressors / weights.sum()
 
-    def slope_variances(self, earlier: np.ndarray | float = 0) -> np.ndarray:
-        """What the slopes' error adds to the variance of each site's level, in people's variances.
+    def fit(
+        self, values: np.ndarray, present: np.ndarray | None = None, prior: SlopePrior | None = None
+    ) -> RegressionFit:
+        """Fit ``values``, (scans, edges), which must be 0 where not ``present``."""
+        design, weights = self.design, self.weights
+        has = np.ones((len(values), 1)) if present is None else np.asarray(present, float)
+        sizes = group_sums(has, design.strata, weights)
+        coefficients = self._solve(values, has, sizes, prior)
+        rest = (values - design.regressors @ coefficients) * has
+        means = group_sums(rest, design.strata, weights) / _positive(sizes)
+        residuals = rest - means[design.strata] * has
+        freedom = np.maximum(sizes - 1, 0).sum(axis=0) - (0 if prior else len(coefficients))
+        error = np.sqrt(weights @ residuals**2 / np.maximum(freedom, 1) + LEAST_SPREAD**2)
+        if not design.absorbs_people:
+            return RegressionFit(means, sizes, coefficients, residuals, error)
+        slopes, effects = design.slopes_and_site_effects(coefficients)
+        counts = group_sums(has, design.site, weights)
+        intercepts = _intercepts(effects, counts, weights @ values)
+        # A slope within travellers, as of age over some weeks, says nothing of other people.
+        return RegressionFit(
+            intercepts, counts, 0 * slopes, (values - intercepts[design.site]) * has, error
+        )
 
-        It grows with the site's distance from the mean covariates. ``earlier`` is the precision
-        that other sites have given the slopes.
+    def projectors(self) -> tuple[np.ndarray, np.ndarray]:
+        """For travelling subjects: the matrices that take values to intercepts, and to slopes.
+
+        They are (sites, scans) and (p, scans), and serve values of which none is missing.
+        """
+        design, root = self.design, np.sqrt(self.weights)
+        coefficients = np.linalg.pinv(self._within * root[:, None], rtol=1e-10) * root
+        slopes, effects = design.slopes_and_site_effects(coefficients)
+        counts = np.bincount(design.site, self.weights)[:, None]
+        return _intercepts(effects, counts, self.weights), slopes
+
+    def site_covariates(self) -> np.ndarray:
+        """Each site's weighted mean covariates, (sites, p)."""
+        return group_means(self.design.covariates, self.design.site, self.weights)
+
+    def slope_variances(self, prior_precision: np.ndarray | float = 0) -> np.ndarray:
+        """What the slopes' error adds to each site's intercept's variance, in people's variances.
+
+        It grows with the site's distance from the mean covariates.
         """
         if self.design.absorbs_people:
             return np.zeros(len(self.design.sites))
-        centres = self.sites.means(self.columns)
-        return (centres @ np.linalg.pinv(self.precision + earlier) * centres).sum(axis=1)
-
-    def fit(
-        self,
-        values: np.ndarray,
-        present: np.ndarray | None = None,
-        earlier: tuple[np.ndarray, np.ndarray] | None = None,
-    ) -> Fit:
-        """Fit ``values``, (scans, edges), which must be 0 where not ``present``.
-
-        ``earlier`` holds other sites' slopes, and their precision as (edges or 1, p, p).
-        """
-        design, groups = self.design, self.groups
-        has = np.ones((len(values), 1)) if present is None else np.asarray(present, float)
-        sizes = groups.sums(has)
-        coefficients = self._solve(values, has, sizes, earlier)
-        rest = (values - self.columns @ coefficients) * has
-        means = groups.sums(rest) / _positive(sizes)
-        residuals = rest - means[groups.codes] * has
-        freedom = np.maximum(sizes - 1, 0).sum(axis=0) - (0 if earlier else len(coefficients))
-        error = np.sqrt(groups.weights @ residuals**2 / np.maximum(freedom, 1) + LEAST_SPREAD**2)
-        if not design.absorbs_people:
-            return Fit(means, sizes, coefficients, residuals, error)
-        # A slope within travellers, as of age over some weeks, says nothing of other people.
-        slopes, effects = np.split(coefficients, [design.covariates.shape[1]])
-        effects, counts = np.pad(effects, ((1, 0), (0, 0))), self.sites.sums(has)
-        rest = (values - effects[design.site]) * has
-        # Differences within people leave the common level open: it is set to the scans' mean.
-        common = groups.weights @ rest / _positive(counts.sum(axis=0))
-        return Fit(common + effects, counts, 0 * slopes, rest - common * has, error)
+        centres = self.site_covariates()
+        return (centres @ np.linalg.pinv(self.precision + prior_precision) * centres).sum(axis=1)
 
     def _solve(
-        self,
-        values: np.ndarray,
-        has: np.ndarray,
-        sizes: np.ndarray,
-        earlier: tuple[np.ndarray, np.ndarray] | None,
+        self, values: np.ndarray, has: np.ndarray, sizes: np.ndarray, prior: SlopePrior | None
     ) -> np.ndarray:
-        """The coefficients of ``columns``, (columns, edges)."""
-        groups, columns, count = self.groups, self.columns, self.columns.shape[1]
-        if not count:
+        """The coefficients of the design's regressors, (regressors, edges)."""
+        strata, columns = self.design.strata, self.design.regressors
+        if not (count := columns.shape[1]):
             return np.empty((0, values.shape[1]))
-        weighted = columns * groups.weights[:, None]
+        weighted = columns * self.weights[:, None]
         products = (columns[:, :, None] * weighted[:, None]).reshape(len(columns), -1)
-        x_means = np.array([groups.sums(has * x[:, None]) for x in columns.T]) / _positive(sizes)
-        y_means = groups.sums(values) / _positive(sizes)
-        # Sums about the groups' means, and then what the means say, each by its own precision.
+        x_means = np.array([group_sums(has, strata, x) for x in weighted.T]) / _positive(sizes)
+        y_means = group_sums(values, strata, self.weights) / _positive(sizes)
+        # Sums about the strata's means, and then what the means say, each by its own precision.
         information = (has.T @ products).reshape(-1, count, count) - _products(x_means, sizes)
         scores = weighted.T @ values - (x_means * (sizes * y_means)).sum(axis=1)
         if self.site_variance < np.inf:
@@ -147,17 +160,83 @@ class Regression:
             x_means -= (x_means * trust).sum(1, keepdims=True) / _positive(trust.sum(axis=0))
             information += _products(x_means, trust)
             scores += (x_means * (trust * y_means)).sum(axis=1)
-        if earlier is not None:
-            information = information + earlier[1]
-            scores += (earlier[1] @ earlier[0].T[..., None])[..., 0].T
+        if prior:
+            information = information + np.multiply.outer(prior.presence, prior.precision)
+            scores += prior.precision @ prior.slopes * prior.presence
         # A prior of at most one person bounds the slopes that a rare edge leaves open.
-        missing = 1 - sizes.sum(axis=0) / groups.sizes.sum()
-        prior = missing[:, None, None] * self._one_person + 1e-9 * np.eye(count)
-        return (np.linalg.inv(information + prior) @ scores.T[..., None])[..., 0].T
+        missing = 1 - sizes.sum(axis=0) / self.weights.sum()
+        ridge = missing[:, None, None] * self._one_person + 1e-9 * np.eye(count)
+        return (np.linalg.inv(information + ridge) @ scores.T[..., None])[..., 0].T
+
+
+def logs_where_present(weights: np.ndarray) -> np.ndarray:
+    """The logarithm of each weight, and 0 where it is 0."""
+    logs = np.add(weights, weights == 0, dtype=float, order="C")
+    return np.log(logs, out=logs)
+
+
+def site_moments(
+    design: Design, values: np.ndarray, estimable: np.ndarray, prior: SlopePrior | None = None
+) -> SiteMoments:
+    """Regress (scans, edges) with none missing. Only ``estimable`` sites inform an edge's slopes.
+
+    With a ``prior``, the slopes are those that a fit on all sites together would give.
+    """
+    values, sizes = np.ascontiguousarray(values), design.scans_per_site[:, None]
+    means, uncentred = group_means(values, design.site), group_sums(values**2, design.site)
+    products = np.empty((len(sizes), design.covariates.shape[1], values.shape[1]))
+    for term, covariate in enumerate(design.centred.T):
+        products[:, term] = group_sums(values, design.site, covariate)
+    if design.absorbs_people:
+        projectors = Regression(design, np.ones(len(design))).projectors()
+        intercepts, slopes = (projector @ values for projector in projectors)
+    else:
+        slopes = _slopes_from_sums(design.grams, products, estimable, prior)
+        intercepts = means - design.site_means @ slopes
+    explained = np.einsum("ie,sie->se", slopes, 2 * products - design.grams @ slopes)
+    squares = uncentred - sizes * means**2 - explained
+    squares[squares <= NEGLIGIBLE_SQUARES * uncentred] = 0
+    return SiteMoments(intercepts, slopes, squares, np.broadcast_to(sizes, means.shape))
+
+
+def site_moments_where_present(
+    design: Design, logs: np.ndarray, estimable: np.ndarray, prior: SlopePrior | None = None
+) -> SiteMoments:
+    """As `site_moments`, for log weights that are NaN where absent."""
+    present = ~np.isnan(logs) & estimable[design.site]
+    fit = Regression(design, np.ones(len(design))).fit(np.where(present, logs, 0), present, prior)
+    totals, squares = (group_sums(fit.residuals**power, design.site) for power in (1, 2))
+    squares -= totals**2 / np.maximum(fit.counts, 1)
+    # Equal counts leave only rounding error, which would pass for a very small variance.
+    squares[squares <= 1e-12] = 0
+    return SiteMoments(fit.intercepts, fit.slopes, squares, fit.counts)
+
+
+def _slopes_from_sums(
+    grams: np.ndarray, products: np.ndarray, estimable: np.ndarray, prior: SlopePrior | None
+) -> np.ndarray:
+    """Solve each edge's normal equations, summed over its sites. A prior is one more site."""
+    if prior:
+        grams = np.concatenate([grams, [prior.precision]])
+        products = np.concatenate([products, [prior.precision @ prior.slopes]])
+        estimable = np.vstack([estimable, np.ones(estimable.shape[1], bool)])
+    slopes = np.linalg.inv(grams.sum(axis=0)) @ products.sum(axis=0)
+    thin = ~estimable.all(axis=0)
+    if thin.any() and len(slopes):
+        included = estimable[:, thin].astype(float)
+        inverses = np.linalg.pinv(np.tensordot(included, grams, (0, 0)), 1e-10, hermitian=True)
+        sums = np.einsum("se,sie->ei", included, products[..., thin])
+        slopes[:, thin] = np.einsum("eij,ej->ie", inverses, sums)
+    return slopes
+
+
+def _intercepts(effects: np.ndarray, counts: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    """Differences within people leave a constant open. It is set to give the scans' ``totals``."""
+    return effects + (totals - (counts * effects).sum(axis=0)) / _positive(counts.sum(axis=0))
 
 
 def _products(means: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Weighted sums over groups of the products of (p, groups, edges), as (edges, p, p)."""
+    """Weighted sums over strata of the products of (p, strata, edges), as (edges, p, p)."""
     return (means * weights).transpose(2, 0, 1) @ means.transpose(2, 1, 0)
 
 

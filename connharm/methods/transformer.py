@@ -79,6 +79,11 @@ def _as_edges(X: Any) -> np.ndarray:
     return array
 
 
+def are_weights(block: np.ndarray) -> bool:
+    """Whether all values are finite, and none is negative."""
+    return block.min() >= 0 and block.max() < np.inf
+
+
 def refuse_bad_weights(edges: EdgeArray, scans: pd.DataFrame) -> None:
     """Stop and name the scans that hold NaN, infinity or a negative weight."""
     problems = []

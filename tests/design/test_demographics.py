@@ -51,7 +51,7 @@ def test_the_exact_name_wins_unless_it_is_empty():
 
 def test_several_stop_the_default_terms_unless_one_is_preserved():
     scans = table("age_at_scan", "age_months")
-    with pytest.raises(UsageError, match=r"'age_at_scan', 'age_months'.*--preserve"):
+    with pytest.raises(UsageError, match=r"'age_at_scan', 'age_months'.*`preserve`"):
         default_terms(scans)
     assert np.isnan(ages_of(scans)).all()
     assert ages_of(scans, ["age_months"]).tolist() == [2, 3]

@@ -6,7 +6,7 @@ import patsy
 import pytest
 from scipy.linalg import orth
 
-from connharm.design import Coding, Design, rows_where
+from connharm.design import Coding, rows_where
 from connharm.design.terms import is_diagnosis_like, parse_terms
 from connharm.errors import DataError, UsageError
 
@@ -84,16 +84,6 @@ def test_conditions_read_numbers_and_sex_as_typed():
 def test_diagnosis_like_names():
     assert all(map(is_diagnosis_like, ["group", "DX_GROUP", "ResearchGroup", "Diagnosis", "dx1"]))
     assert not any(map(is_diagnosis_like, ["age_group", "patient_id", "index", "marital_status"]))
-
-
-def test_the_projector_absorbs_people_as_their_indicators_would():
-    person, site = np.arange(120) // 2, RANDOM.integers(3, size=120)
-    covariate, values = RANDOM.normal(size=(120, 1)), RANDOM.normal(size=120)
-    design = Design(("a", "b", "c"), site, person, covariate, absorbs_people=True)
-    full = np.column_stack([np.eye(3)[site, 1:], covariate, np.eye(60)[person]])
-    *levels, slope = design.projector @ values
-    expected = np.linalg.lstsq(full, values)[0][:3]
-    np.testing.assert_allclose([*np.subtract(levels[1:], levels[0]), slope], expected)
 
 
 def test_coded_diagnoses_are_categories_and_people_are_not():

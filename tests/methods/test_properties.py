@@ -120,7 +120,7 @@ def test_an_added_site_joins_the_others_and_leaves_them_alone(method):
     is_new = (cohort.scans["site"] == "C").to_numpy()
     edges = cohort.edges * np.where(is_new, 3, 1)[:, None]
     model = estimator(method).fit(edges[~is_new], covariates=cohort.scans[~is_new])
-    with pytest.raises(DataError, match="--add-sites"):
+    with pytest.raises(DataError, match="`add_sites`"):
         model.transform(edges, covariates=cohort.scans)
     extended = model.add_sites(edges[is_new], covariates=cohort.scans[is_new])
     assert (model.sites_, extended.sites_) == (["A", "B"], ["A", "B", "C"])

@@ -39,7 +39,7 @@ def test_complete_edges_get_weighted_least_squares(marked):
     fit = Regression(design, weights).fit(values, present if marked else None)
     for edge in range(EDGES):
         expected = sm.WLS(values[:, edge], np.hstack([DUMMIES, design.covariates]), weights).fit()
-        assert np.r_[fit.levels[:, edge], fit.slopes[:, edge]] == pytest.approx(expected.params)
+        assert np.r_[fit.intercepts[:, edge], fit.slopes[:, edge]] == pytest.approx(expected.params)
         assert fit.residuals[:, edge] == pytest.approx(expected.resid, abs=1e-8)
         # A weight is a share of one person, so the weights add up to the sample's size.
         variance = expected.ssr / (weights.sum() - len(expected.params))
@@ -58,7 +58,7 @@ def test_incomplete_edges_get_least_squares_on_their_own_scans_with_a_small_prio
             np.vstack([columns, np.hstack([0 * DUMMIES, prior_rows(design, weights, has)])]),
             np.r_[weights[has], np.ones(len(SITE))],
         ).fit()
-        found = np.r_[fit.levels[:, edge], fit.slopes[:, edge]]
+        found = np.r_[fit.intercepts[:, edge], fit.slopes[:, edge]]
         assert found == pytest.approx(expected.params)
         assert fit.residuals[has, edge] == pytest.approx(expected.resid[: len(own)], abs=1e-8)
         plain = sm.WLS(own, columns, weights[has]).fit()
@@ -80,6 +80,20 @@ def test_random_sites_get_generalized_least_squares(site_variance, absent):
         columns = np.column_stack([constant, np.vstack([design.covariates[has], prior])])
         expected = sm.GLS(np.r_[values[has, edge], np.zeros(len(prior))], columns, sigma).fit()
         assert fit.slopes[:, edge] == pytest.approx(expected.params[1:])
+
+
+def test_travelling_subjects_are_absorbed_as_their_indicators_would_be():
+    random = np.random.default_rng(0)
+    person, site = np.arange(120) // 2, random.integers(3, size=120)
+    covariate, values = random.normal(size=(120, 1)), random.normal(size=120)
+    design = Design(("a", "b", "c"), site, person, covariate, absorbs_people=True)
+    full = np.column_stack([np.eye(3)[site, 1:], covariate, np.eye(60)[person]])
+    regression = Regression(design, np.ones(120))
+    intercepts, (slope,) = (projector @ values for projector in regression.projectors())
+    expected = np.linalg.lstsq(full, values)[0][:3]
+    np.testing.assert_allclose([*(intercepts[1:] - intercepts[0]), slope], expected)
+    assert intercepts[site].mean() == pytest.approx(values.mean())
+    np.testing.assert_allclose(regression.fit(values[:, None]).intercepts[:, 0], intercepts)
 
 
 @pytest.mark.parametrize("method", [LogComBat, LogCovBat])
@@ -116,7 +130,7 @@ def test_zeros_inflate_weights_only_in_the_published_form(method):
 
 
 @pytest.mark.parametrize("method", [LogComBat, LogCovBat])
-def test_zeros_change_neither_a_sites_level_nor_its_spread(method):
+def test_zeros_change_neither_a_sites_mean_nor_its_spread(method):
     edges, scans, sites = sites_that_differ_in_zeros_alone()
     after = method().fit_transform(edges, covariates=scans)
     for site in sites:

@@ -283,7 +283,7 @@ def test_wrong_settings_are_listed_together(small):
 
 
 def test_a_device_that_is_not_there_is_refused():
-    with pytest.raises(UnavailableError, match=r"'cuda:99'.*--device cpu"):
+    with pytest.raises(UnavailableError, match=r"'cuda:99'.*`device='cpu'`"):
         require_backend("cuda:99")
     with pytest.raises(UsageError, match="'gpu'"):
         require_backend("gpu")

@@ -69,11 +69,11 @@ def place_knots(values: np.ndarray, spread: np.ndarray, weights: np.ndarray) -> 
     quantiles = ranked.take(np.searchsorted(shares.ravel(), PROBABILITIES[:, None] + edges))
     knots = quantiles + NORMAL_SHARE * (np.outer(ndtri(PROBABILITIES), spread) - quantiles)
     # Read back off the smoothed distribution, no knot is one person's own weight.
-    pool = Distribution.of(tally(values, knots, weights / weights.sum())[0], knots)
+    pool = Distribution.of(cumulative_shares(values, knots, weights / weights.sum())[0], knots)
     return pool.quantiles(spaced_above(pool.absent))
 
 
-def tally(
+def cumulative_shares(
     values: np.ndarray, knots: np.ndarray, weights: np.ndarray, groups: np.ndarray | None = None
 ) -> np.ndarray:
     """Each group's weighted sum of its scans' shares, (groups, 1 + KNOTS, edges).
@@ -85,17 +85,12 @@ def tally(
     steepness = 2 / (ends[2:] - ends[:-2])
     groups = np.zeros(len(values), np.intp) if groups is None else groups
     shares = np.zeros((groups.max() + 1, 1 + KNOTS, values.shape[1]))
-    _tally(values, 0.5 + knots * steepness, steepness, groups, weights, shares)
+    _add_shares(values, 0.5 + knots * steepness, steepness, groups, weights, shares)
     return shares
 
 
-def _with_ends(knots: np.ndarray) -> np.ndarray:
-    """Add a knot at each end, where the distribution of present weights is taken to end."""
-    return np.vstack([2 * knots[0] - knots[1], knots, 2 * knots[-1] - knots[-2]])
-
-
 @kernel(fastmath=True)
-def _tally(
+def _add_shares(
     values: np.ndarray,
     offsets: np.ndarray,
     steepness: np.ndarray,
@@ -127,3 +122,8 @@ def interpolate(wanted: np.ndarray, known: np.ndarray, results: np.ndarray) -> n
             rise = results[low + 1, edge] - results[low, edge]
             found[row, edge] = results[low, edge] + rise * along
     return found
+
+
+def _with_ends(knots: np.ndarray) -> np.ndarray:
+    """Add a knot at each end, where the distribution of present weights is taken to end."""
+    return np.vstack([2 * knots[0] - knots[1], knots, 2 * knots[-1] - knots[-2]])

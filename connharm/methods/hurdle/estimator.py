@@ -1,12 +1,23 @@
-"""The `Hurdle` estimator."""
+"""The `Hurdle` estimator: its fit, step by step, and what it reports."""
+
+from functools import partial
 
 import numpy as np
+import pandas as pd
 
 from connharm.design import Design
-from connharm.methods.base import Harmonizer, Parameters
-from connharm.methods.hurdle import fitting, mapping, summary
-from connharm.methods.training import Training
+from connharm.methods.base import PER_SITE, Harmonizer, Parameters
+from connharm.methods.hurdle import mapping
+from connharm.methods.hurdle.distributions import ABSENT
+from connharm.methods.hurdle.site_effects import SiteEffects, estimate_site_effects
+from connharm.methods.training_set import TrainingSet
+from connharm.results.schema import SCHEMAS
 from connharm.results.table import Table
+from connharm.runtime.blocks import map_scan_blocks
+from connharm.stats import group_sums
+
+# A site is named if it lacks this share of the connections that the others have.
+NOTABLE_GAP = 0.01
 
 
 class Hurdle(Harmonizer):
@@ -21,19 +32,148 @@ class Hurdle(Harmonizer):
 
     name = "hurdle"
 
-    def _fit(self, data: Training) -> Parameters:
-        return fitting.fit(data)
+    def _fit(self, data: TrainingSet) -> Parameters:
+        return fit_hurdle(data)
 
-    def _fit_new_sites(self, data: Training) -> Parameters:
-        return fitting.fit_new_sites(data, self.parameters_)
+    def _fit_new_sites(self, data: TrainingSet) -> Parameters:
+        return fit_added_sites(data, self.parameters_)
 
     def _adjust(self, edges: np.ndarray, design: Design) -> np.ndarray:
         return mapping.harmonized(self.parameters_, edges, design)
 
     def site_summary(self) -> Table:
-        """A row per site, with what it lost to the common level and where it set that level."""
-        return summary.with_presence(super().site_summary(), self.parameters_)
+        """A row per site, with the connections that it lost, and how often it was the sparsest."""
+        return with_presence(super().site_summary(), self.parameters_)
 
     def findings(self) -> list[str]:
         """How much was dropped and for which site, and what was left unmatched."""
-        return summary.findings(self.site_summary().rows, self._reference_among(self.sites_))
+        return presence_findings(self.site_summary().rows, self._reference_among(self.sites_))
+
+
+def fit_hurdle(data: TrainingSet) -> Parameters:
+    """The model's arrays: from the sites' distributions to their maps and cuts."""
+    design = data.design
+    model, sites = estimate_site_effects(data, {})
+    absent = np.array([site.absent for site in sites.distributions])
+    if design.reference is None:
+        limiting = mapping.limiting_sites(sites.distributions, _sizes(model))
+    else:
+        limiting = np.arange(len(absent)) == design.reference
+    absence, weights = mapping.common_absence(absent, limiting), limiting * design.people_per_site
+    target = mapping.target_quantiles(sites.distributions, weights, absence)
+    model |= {
+        "level": absence,
+        "target": target.astype(np.float32),
+        "target_scale": np.average(sites.log_scales, 0, weights),
+    }
+    sparsest = np.where(limiting[:, None], absent, -1).argmax(axis=0)
+    differ = _is_gap(model, absence - absent.min(axis=0))
+    model |= _site_rows(model, data, sites)
+    return model | {
+        "site_sets_level": np.bincount(sparsest[differ], minlength=len(absent)),
+        "site_too_sparse": ~limiting & (design.reference is None),
+    }
+
+
+def fit_added_sites(data: TrainingSet, model: Parameters) -> Parameters:
+    """The ``site_`` rows of sites that took no part in the model."""
+    return _site_rows(model, data, estimate_site_effects(data, model)[1])
+
+
+def with_presence(table: Table, model: Parameters) -> Table:
+    """A site summary, with the columns on what was dropped and what was left unmatched."""
+    schema = SCHEMAS["model"]
+    columns = {name: model[PER_SITE + name] for name in ("thin_edges", *schema.optional)}
+    return schema.table(table.rows.assign(**columns))
+
+
+def presence_findings(rows: pd.DataFrame, reference: int | None) -> list[str]:
+    """Sentences on the rows of `with_presence`."""
+    return [*_on_dropping(rows), *_on_gaps(rows, reference)]
+
+
+def _site_rows(model: Parameters, data: TrainingSet, sites: SiteEffects) -> Parameters:
+    absence, count = model["level"], len(sites.distributions)
+    sources, cuts, matched, gaps = [], [], [], []
+    # With the pool to lean on, a site that can be matched needs no more scans of an edge.
+    reaches = [site.absent <= absence for site in sites.distributions]
+    modelled = model["pooled"] & (data.estimable | reaches)
+    for site, usable in zip(sites.distributions, modelled, strict=True):
+        sources.append(mapping.source_quantiles(site, usable, absence, model["target"]))
+        matched.append(1 / max(mapping.dropping_cost(site, absence, _sizes(model)), 1))
+        lost = matched[-1] * (absence - site.absent)
+        (cut,) = site.quantiles((site.absent + lost)[None])
+        cuts.append(np.where(_is_gap(model, lost), cut, ABSENT))
+        gaps.append(np.maximum(site.absent - absence, 0).sum() / (1 - absence).sum())
+    rows = {
+        "site_source": np.array(sources, np.float32),
+        "site_cut": np.array(cuts, np.float32),
+        "site_slopes": np.tile(sites.slopes.astype(np.float32), (count, 1, 1)),
+        "site_scale": sites.log_scales - model["target_scale"],
+        "site_thin_edges": (~modelled).sum(axis=1),
+        "site_matched": np.array(matched),
+        "site_gap": np.array(gaps),
+        "site_sets_level": np.zeros(count, int),
+        "site_too_sparse": np.zeros(count, bool),
+    }
+    losses = np.vstack([*map_scan_blocks(partial(_losses, model | rows), data.edges, data.design)])
+    had, lost, weight, lost_weight = group_sums(losses, data.design.site).T
+    return rows | {
+        "site_dropped_connections": lost / had,
+        "site_dropped_weight": lost_weight / weight,
+    }
+
+
+def _sizes(model: Parameters) -> np.ndarray:
+    return model["pooled"] * np.exp(model["centre"])
+
+
+def _is_gap(model: Parameters, share: np.ndarray) -> np.ndarray:
+    """A difference in presence of less than one fitted person is left as it is."""
+    return model["pooled"] & (share > 1 / model["people"])
+
+
+def _losses(model: Parameters, edges: np.ndarray, design: Design) -> np.ndarray:
+    """Per scan: the connections that it has and loses, and their weights, (scans, 4)."""
+    lost = edges * (mapping.relative_logs(model, edges, design) < model["site_cut"][design.site])
+    counts = [np.count_nonzero(weights, axis=1) for weights in (edges, lost)]
+    return np.column_stack([*counts, edges.sum(axis=1), lost.sum(axis=1)])
+
+
+def _on_dropping(rows: pd.DataFrame) -> list[str]:
+    connections = np.average(rows.dropped_connections, weights=rows.scans)
+    if not connections or not rows.sets_level.any():
+        return []
+    weight = np.average(rows.dropped_weight, weights=rows.scans)
+    setter = rows.loc[rows.sets_level.idxmax()]
+    return [
+        f"To match how often the sites detect each edge, hurdle set {connections:.2%} of the "
+        f"fitted scans' connections to zero, which held {weight:.2%} of their weight. Site "
+        f"{setter.site!r} set the level most often: on {setter.sets_level:,} of the "
+        f"{rows.sets_level.sum():,} edges where the sites differ."
+    ]
+
+
+def _on_gaps(rows: pd.DataFrame, reference: int | None) -> list[str]:
+    sentences = []
+    for row in rows[rows.matched < 1].itertuples():
+        sentences.append(
+            f"Site {row.site!r} was taken only {row.matched:.0%} of the way to the common level, "
+            f"since a site gives up at most about {mapping.LIMITS[0]:.0%} of its connections and "
+            f"{mapping.LIMITS[1]:.0%} of its weight. It remains denser than the sites that set the level."
+        )
+    for row in rows[rows.too_sparse | (rows.gap >= NOTABLE_GAP)].itertuples():
+        if row.too_sparse:
+            cause = "detects so few connections that the other sites were not taken down to it"
+        elif row.added:
+            cause = "was added after the common level was fixed"
+        elif reference not in (None, row.Index):
+            cause = "is sparser than the reference site"
+        else:
+            continue
+        sentences.append(
+            f"Site {row.site!r} {cause}, so it keeps its gap: it lacks {row.gap:.0%} of the "
+            "connections that the others have. Keep site in later models, or check its "
+            "tractography."
+        )
+    return sentences

@@ -6,7 +6,7 @@ import numpy as np
 
 from connharm.design import Design
 from connharm.methods.hurdle.distributions import TILT, with_absent
-from connharm.methods.regression import Groups
+from connharm.stats import within_groups
 
 MOST_PATTERNS = 3
 # A pattern is learnt from no fewer people and edges than this.
@@ -37,15 +37,15 @@ class Noise(NamedTuple):
 
 
 def pattern_weights(noise: Noise, design: Design) -> np.ndarray:
-    """Scan weights, (patterns, scans), whose tallies are the patterns in which people differ.
+    """Scan weights, (patterns, scans), whose `cumulative_shares` are the patterns.
 
-    These are the leading principal components, each one standard deviation in size.
+    These are the leading principal components of how people differ, each one standard deviation in size.
     """
     ranks = np.vstack([site.mean(axis=1) for site in noise.people])
     freedom = len(ranks) - len(design.sites)
     count = min(MOST_PATTERNS, min(freedom, ranks.shape[1]) // SUPPORT_PER_PATTERN)
     scores = np.linalg.svd(ranks, full_matrices=False)[0][design.person_at_site, :count]
-    scores = Groups(design.site, design.person_share).centred(scores)
+    scores = within_groups(scores, design.site, design.person_share)
     return np.ascontiguousarray(scores.T * design.person_share / np.sqrt(freedom))
 
 
@@ -58,24 +58,30 @@ def shrink_shares(
     """
     own = [_covariance(people, patterns[..., noise.sampled]) for people in noise.people]
     shared = np.average(own, 0, [len(people) for people in noise.people])
-    absent, real = (
-        np.maximum(raw[:, 0].max(axis=0), pool[0]),
-        real_presence(raw[:, 0] - pool[0], noise),
-    )
+    absent = np.maximum(raw[:, 0].max(axis=0), pool[0])
+    presence_kept = _presence_kept(raw[:, 0] - pool[0], noise)
     patterns, kept = patterns[..., pooled], np.empty(len(raw))
     for site, variance in enumerate(noise.variances):
         shares, deviation = pool.copy(), (raw[site] - pool)[:, pooled]
         covariance = variance * (own[site] + shared) / 2
-        estimate = shrunk_deviation(deviation, patterns, covariance, variance)
+        estimate = _shrunk_deviation(deviation, patterns, covariance, variance)
         kept[site] = np.vdot(estimate, deviation) / (np.vdot(deviation, deviation) + 1e-12)
         shares[:, pooled] += estimate
         # What other edges lack must not be charged to one that nearly everyone has.
         shares[0] = shares[0].clip(0, np.minimum(2 * absent, 1 - TILT))
-        raw[site] = with_absent(shares, pool[0] + real[site] * (shares[0] - pool[0]))
+        raw[site] = with_absent(shares, pool[0] + presence_kept[site] * (shares[0] - pool[0]))
     return kept
 
 
-def shrunk_deviation(
+def shrunk(values: np.ndarray, errors: np.ndarray | float) -> np.ndarray:
+    """`_posterior_mean` of a few single numbers with these standard errors."""
+    errors = CAUTION * errors
+    return (
+        _posterior_mean((values / errors)[None], np.eye(1))[0] * errors if len(values) else values
+    )
+
+
+def _shrunk_deviation(
     deviation: np.ndarray, patterns: np.ndarray, covariance: np.ndarray, variance: float
 ) -> np.ndarray:
     """Along the patterns chance is large and moves all edges together, so they go apart."""
@@ -83,13 +89,13 @@ def shrunk_deviation(
     rest = deviation - np.tensordot(along, patterns, 1)
     mean = rest.mean(axis=1, keepdims=True)
     kept = np.tensordot(shrunk(along, np.sqrt(variance)), patterns, 1)
-    return kept + mean + posterior_mean(rest - mean, covariance)
+    return kept + mean + _posterior_mean(rest - mean, covariance)
 
 
-def real_presence(deviations: np.ndarray, noise: Noise) -> np.ndarray:
+def _presence_kept(deviations: np.ndarray, noise: Noise) -> np.ndarray:
     """The share of each site's deviation in presence to keep, by how far its people agree on it.
 
-    The common level is the lowest of many estimates, so even shrunk noise would lower it.
+    All sites are taken down to the lowest of many estimates, which even shrunk noise would lower.
     """
     scores = []
     for deviation, people, variance in zip(deviations, noise.people, noise.variances, strict=True):
@@ -102,7 +108,7 @@ def real_presence(deviations: np.ndarray, noise: Noise) -> np.ndarray:
     return shrunk(np.array(scores), 1.0) / np.maximum(scores, 1e-12)
 
 
-def posterior_mean(observed: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+def _posterior_mean(observed: np.ndarray, covariance: np.ndarray) -> np.ndarray:
     """Shrink vectors, (size, count), with noise of the given covariance, towards 0.
 
     The prior is a mixture of normal distributions that differ by a factor, so that the few vectors
@@ -119,12 +125,6 @@ def posterior_mean(observed: np.ndarray, covariance: np.ndarray) -> np.ndarray:
         prior *= likelihood @ (1 / (prior @ likelihood)) / count
     posterior = prior[:, None] * likelihood / (prior @ likelihood)
     return root @ directions @ (parts * ((1 - 1 / variances).T @ posterior))
-
-
-def shrunk(values: np.ndarray, errors: np.ndarray | float) -> np.ndarray:
-    """`posterior_mean` of a few single numbers with these standard errors."""
-    errors = CAUTION * errors
-    return posterior_mean((values / errors)[None], np.eye(1))[0] * errors if len(values) else values
 
 
 def _covariance(people: np.ndarray, patterns: np.ndarray) -> np.ndarray:

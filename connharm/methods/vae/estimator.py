@@ -1,5 +1,6 @@
 """The site-conditional variational autoencoder of Newlin et al."""
 
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -13,16 +14,15 @@ from sklearn.utils.validation import check_is_fitted
 from connharm.cohort import node_count
 from connharm.design import Design
 from connharm.design.demographics import ages_of, sexes_of
-from connharm.errors import LimitError, UsageError, choices, itemized
+from connharm.errors import LimitError, UnavailableError, UsageError, choices, itemized, quoted
 from connharm.methods.base import PER_SITE, Harmonizer, Parameters
-from connharm.methods.hurdle import summary
-from connharm.methods.training import Training
-from connharm.methods.transformer import refuse_bad_weights
-from connharm.methods.vae import examples, heads, levels, presence, translation
-from connharm.methods.vae.backend import require_backend
+from connharm.methods.hurdle.estimator import presence_findings, with_presence
+from connharm.methods.pooling import target_shares
+from connharm.methods.training_set import TrainingSet
+from connharm.methods.transformer import are_weights, refuse_bad_weights
+from connharm.methods.vae import examples, translation
 from connharm.methods.vae.examples import Examples
-from connharm.methods.vae.network import Network, packed, unpacked
-from connharm.methods.vae.presets import LEARNING_SCHEMES, PRESETS, Preset
+from connharm.methods.vae.network import PRESETS, Network, Preset, packed, unpacked
 from connharm.results.table import Table
 from connharm.runtime.blocks import map_scan_blocks, select
 
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     from connharm.methods.vae.training import Trainer
 
 MEASURES = 12
+LEARNING_SCHEMES = ("joint", "per-measure")
 # Training holds five copies of one network, and then two of all: about 2 GB at these sizes.
 MOST_WEIGHTS_EACH, MOST_WEIGHTS = 100_000_000, 300_000_000
 
@@ -82,7 +83,7 @@ class SiteVAE(Harmonizer):
     @property
     def measures_(self) -> list[str]:
         """The measures that the heads predict: with ``*_mm`` ones if the fit had lengths."""
-        return heads.measure_names(self.parameters_)
+        return examples.measure_names(self.parameters_)
 
     def require_backend(self) -> None:
         require_backend(self.device)
@@ -103,9 +104,9 @@ class SiteVAE(Harmonizer):
         """
         check_is_fitted(self, "parameters_")
         edges, scans = self._unpack(X, covariates, fitting=False)
-        if not all(map_scan_blocks(_are_weights, edges)):
+        if not all(map_scan_blocks(are_weights, edges)):
             refuse_bad_weights(edges, scans)
-        predict = partial(heads.predictions, self.parameters_)
+        predict = partial(examples.head_predictions, self.parameters_)
         site = self.design_of(scans).site
         blocks = map_scan_blocks(predict, select(edges, None, self.active_), site)
         return pd.concat(blocks, ignore_index=True)
@@ -113,43 +114,38 @@ class SiteVAE(Harmonizer):
     def site_summary(self) -> Table:
         """A row per site, with the weak detections that it lost."""
         table = super().site_summary()
-        dropped = summary.with_presence(table, presence.hurdle_parameters(self.parameters_))
+        dropped = with_presence(table, translation.hurdle_parameters(self.parameters_))
         return replace(dropped, rows=dropped.rows.assign(**table.rows))
 
     def findings(self) -> list[str]:
         """How much was dropped, and which sites stay sparser or denser than the others."""
-        sentences = summary.findings(self.site_summary().rows, self._reference_among(self.sites_))
+        sentences = presence_findings(self.site_summary().rows, self._reference_among(self.sites_))
         return [f"The VAE takes presence from hurdle. {each}" for each in sentences]
 
-    def _fit(self, data: Training) -> Parameters:
+    def _fit(self, data: TrainingSet) -> Parameters:
         trainer, design = self._trainer(), data.design
         hidden = self._hidden_width(trainer.preset)
-        shares = design.scans_per_site / len(design)
-        if design.reference is not None:
-            shares = np.eye(len(shares))[design.reference]
-        found = presence.fit_presence(data, {}) | {"target_shares": shares}
-        found |= levels.fit_levels(data, found)
+        shares = target_shares(design)
+        found = translation.fit_presence(data, {}) | {"target_shares": shares}
+        found |= translation.fit_site_effects(data, found)
         rows = examples.chosen_scans(data, found, trainer.random)
-        measures = heads.own_measures(data, rows, found, self.active_)
+        measures = examples.own_measures(data, rows, found, self.active_)
         people = (read(data.scans.iloc[rows], self.coding_.columns) for read in (ages_of, sexes_of))
-        found |= heads.scales(measures, design.site[rows], shares, *people)
+        found |= examples.head_units(measures, design.site[rows], shares, *people)
         widths = self._widths(trainer.preset, hidden, found)
         starts = (Network.initial(widths, len(shares), trainer.random) for _ in self._members)
-        found |= self._trained(
-            trainer, starts, examples.gathered(data, rows, measures, found, self.coding_.columns)
-        )
+        scans = examples.gathered(data, rows, measures, found, self.coding_.columns)
+        found |= self._trained(trainer, starts, scans)
         return found | translation.calibration(data, found)
 
-    def _fit_new_sites(self, data: Training) -> Parameters:
+    def _fit_new_sites(self, data: TrainingSet) -> Parameters:
         trainer, known, count = self._trainer(), self.parameters_, len(data.design.sites)
-        found = known | presence.fit_presence(data, known)
-        found |= levels.fit_new_levels(data, found)
+        found = known | translation.fit_presence(data, known)
+        found |= translation.fit_added_site_effects(data, found)
         rows = examples.chosen_scans(data, found, trainer.random)
-        measures = heads.own_measures(data, rows, found, self.active_)
-        scans, shares = (
-            examples.gathered(data, rows, measures, found, self.coding_.columns),
-            known["target_shares"],
-        )
+        measures = examples.own_measures(data, rows, found, self.active_)
+        scans = examples.gathered(data, rows, measures, found, self.coding_.columns)
+        shares = known["target_shares"]
         starts = (network.for_new_sites(count, shares) for network in unpacked(known))
         found |= self._trained(trainer, starts, scans, only=PER_SITE)
         # Decoding at the target takes the codes of the model's own sites, so they follow the new.
@@ -208,8 +204,8 @@ class SiteVAE(Harmonizer):
         if weights > limit:
             raise LimitError(
                 f"With {nodes} nodes and {edges:,} modelled edges, a network would have "
-                f"{weights:,} weights, and the limit is {limit:,}. Use --vae-preset compact, "
-                "--vae-learning joint, or a lower --consistency."
+                f"{weights:,} weights, and the limit is {limit:,}. Use `preset='compact'`, "
+                "`learning='joint'`, or a lower `consistency`."
             )
         return hidden
 
@@ -227,5 +223,30 @@ class SiteVAE(Harmonizer):
         return widths
 
 
-def _are_weights(block: np.ndarray) -> bool:
-    return block.min() >= 0 and block.max() < np.inf
+def require_backend(device: str = "auto") -> str:
+    """Stop unless the VAE can be trained on this device, and return the device's name.
+
+    Parameters
+    ----------
+    device
+        ``cpu``, ``cuda``, ``cuda:N``, ``mps``, or ``auto`` for a GPU where there is one.
+    """
+    if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", str(device)):
+        raise UsageError(f"There is no device {device!r}. Choose auto, cpu, cuda, cuda:N or mps.")
+    try:
+        import torch
+    except ImportError:
+        raise UnavailableError(
+            "The VAE needs PyTorch. In connharm's folder, run: pip install '.[vae]'"
+        ) from None
+    if device == "cpu":
+        return device
+    present = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
+    present += ["mps", "cpu"] if torch.backends.mps.is_available() else ["cpu"]
+    wanted = {"auto": present[0], "cuda": "cuda:0"}.get(device, device)
+    if wanted not in present:
+        raise UnavailableError(
+            f"PyTorch {torch.__version__} finds no device {device!r}, only {quoted(present)}. "
+            "Use `device='cpu'`, or run on a machine with that GPU and a PyTorch built for it."
+        )
+    return wanted

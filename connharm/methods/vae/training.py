@@ -1,7 +1,8 @@
 """Training a network with torch. Every random number comes from the caller's generator."""
 
 import logging
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,10 +10,8 @@ import torch
 from torch.nn.functional import cross_entropy
 
 from connharm.errors import DataError, LimitError
-from connharm.methods.vae.backend import one_thread
 from connharm.methods.vae.examples import UNKNOWN_SEX, Examples
-from connharm.methods.vae.network import Network
-from connharm.methods.vae.presets import Preset
+from connharm.methods.vae.network import Network, Preset
 from connharm.runtime.parallel import tracked
 
 logger = logging.getLogger(__name__)
@@ -31,14 +30,14 @@ class Trainer:
     ) -> tuple[Network, int]:
         """Train the ``learnt`` arrays, and return the network with the epoch that it is from."""
         try:
-            with one_thread():
+            with _one_thread():
                 network, epoch = self._train(start, examples, learnt)
         except torch.OutOfMemoryError:
             raise LimitError(
-                f"The VAE does not fit in the memory of {self.device}. Use --device cpu."
+                f"The VAE does not fit in the memory of {self.device}. Use `device='cpu'`."
             ) from None
         if not all(np.isfinite(array).all() for array in network.weights.values()):
-            raise DataError("The VAE's training diverged. Try another --seed or --vae-preset.")
+            raise DataError("The VAE's training diverged. Try another `seed` or `preset`.")
         logger.debug("Kept the VAE of epoch %d.", epoch)
         return network, epoch
 
@@ -114,3 +113,14 @@ def _squares(predicted: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
 
 def _as_numpy(network: Network) -> Network:
     return Network({name: w.numpy(force=True).copy() for name, w in network.weights.items()})
+
+
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """Keep torch's sums in one order: training would magnify what more threads round otherwise."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)

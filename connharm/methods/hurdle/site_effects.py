@@ -1,0 +1,210 @@
+"""From the fitted scans to each site's distribution of each edge, and its effect on the scale.
+
+A scan's *scale* is the factor that all its weights share. Edges are modelled relative to it, so a
+scan that is weaker throughout is not taken for a sparser one.
+"""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from connharm.methods.base import Parameters
+from connharm.methods.hurdle import shrinkage
+from connharm.methods.hurdle.distributions import (
+    ABSENT,
+    Distribution,
+    cumulative_shares,
+    place_knots,
+    with_absent,
+)
+from connharm.methods.regression import Regression, RegressionFit, SlopePrior, logs_where_present
+from connharm.methods.training_set import TrainingSet
+from connharm.runtime.blocks import EdgeArray, joined, map_edge_blocks, map_scan_blocks, map_tiles
+from connharm.stats import within_groups
+
+# Sites are taken to lie within about this many standard deviations of the pool.
+NEAR = 2.0
+SITE_VARIANCE = NEAR**2
+# Noise is measured on a sample of the edges: this many weights, or else this many edges.
+SAMPLE_VALUES, FEWEST_SAMPLED = 2**18, 128
+# No edge counts as steadier than this coefficient of variation, so that none decides alone.
+STEADIEST = 0.1
+# A scan this many median deviations, and this factor, from its site has no say in the site's scale.
+STRAY_DEVIATIONS, STRAY_FACTOR = 7, 3
+
+
+class SiteEffects(NamedTuple):
+    """Each site's distributions and log scale relative to the pool's, and their slopes."""
+
+    distributions: list[Distribution]
+    log_scales: np.ndarray
+    slopes: np.ndarray
+
+
+class _Baseline(NamedTuple):
+    """What the sites share, with edges on the last axis. Knots are relative to ``centre``."""
+
+    slopes: np.ndarray
+    presence_slopes: np.ndarray
+    centre: np.ndarray
+    spread: np.ndarray
+    knots: np.ndarray
+
+
+def estimate_site_effects(data: TrainingSet, model: Parameters) -> tuple[Parameters, SiteEffects]:
+    """Learn the sites in ``data``, and what they share unless ``model`` holds that already."""
+    design, people = data.design, data.design.people_per_site
+    weights = model["scale_weights"] if model else _learn_scale_weights(data)
+    counter = _ShareCounter(data, all_log_scales(weights, data.edges), model)
+    known = [model[name] for name in (*_Baseline._fields, "shares")] if model else []
+    pooled = model["pooled"] if model else np.asarray(data.estimable.any(axis=0))
+    per_edge = (data.estimable, pooled, *known)
+
+    # Spread evenly from the least weight in the scale to the most, whatever the order of nodes.
+    order = np.flatnonzero(pooled)[np.argsort(weights[pooled], kind="stable")]
+    step = max(len(order) // max(SAMPLE_VALUES // people.sum(), FEWEST_SAMPLED), 1)
+    sampled = order[step // 2 :: step]
+    sample = np.asarray(data.edges[:, sampled]), *(array[..., sampled] for array in per_edge)
+    noise = shrinkage.Noise(counter.residual_shares(*sample), sampled, counter.variances)
+    scores = np.empty((0, len(design))) if model else shrinkage.pattern_weights(noise, design)
+    count = partial(counter.site_shares, scores)
+    shifts, shares, patterns, *parts = map_tiles(count, data.edges, *per_edge)
+    baseline = _Baseline(*parts)
+
+    prior = SlopePrior(model["scale_slopes"], counter.precision) if model else None
+    scale = _fit_scales(counter.regression, counter.scales, prior)
+    model = model or {
+        **baseline._asdict(),
+        "shares": np.average(shares, 0, people),
+        "patterns": patterns,
+        "scale_weights": weights,
+        "scale_slopes": scale.slopes,
+        "scale_centre": np.average(scale.intercepts[:, 0], 0, people),
+        "slope_precision": counter.precision,
+        "pooled": pooled,
+        "people": people.sum(),
+    }
+    kept = shrinkage.shrink_shares(shares, model["shares"], model["patterns"], pooled, noise)
+    errors = scale.error * np.sqrt(noise.variances)
+    gaps = scale.intercepts[:, 0] - model["scale_centre"]
+    return model, SiteEffects(
+        [Distribution.of(own, baseline.knots + by) for own, by in zip(shares, shifts, strict=True)],
+        kept * gaps + (1 - kept) * shrinkage.shrunk(gaps, errors),
+        baseline.slopes,
+    )
+
+
+def log_scales(scale_weights: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """The log of each scan's weighted sum of weights, or 0 if that sum is 0."""
+    sums = np.einsum("se,e->s", edges, scale_weights)
+    return np.log(np.where(sums > 0, sums, 1))
+
+
+def all_log_scales(scale_weights: np.ndarray, edges: EdgeArray) -> np.ndarray:
+    return np.concatenate([*map_scan_blocks(partial(log_scales, scale_weights), edges)])
+
+
+class _ShareCounter:
+    """Turns blocks of edges into shares, about their own baseline or a model's ``known`` one."""
+
+    def __init__(self, data: TrainingSet, scales: np.ndarray, model: Parameters) -> None:
+        self.design = design = data.design
+        self.scales, people = scales, design.people_per_site
+        self.regression = Regression(
+            design, design.person_share, np.inf if model else SITE_VARIANCE
+        )
+        self.precision = model["slope_precision"] if model else self.regression.precision
+        if design.absorbs_people:
+            self.contrasts, _ = Regression(design, np.ones(len(design))).projectors()
+            self.variances = ((self.contrasts - np.average(self.contrasts, 0, people)) ** 2).sum(1)
+            return
+        pool = 1 / model["people"] if model else -1 / people.sum()
+        slopes = self.regression.slope_variances(self.precision if model else 0)
+        self.variances = 1 / people + pool + slopes
+
+    def site_shares(self, scores: np.ndarray, *block: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Each site's shift and raw shares, the patterns of the ``scores``, and the baseline."""
+        design, (baseline, shifts, values) = self.design, self._aligned(*block)
+        if design.absorbs_people:
+            shares = np.vstack(
+                [cumulative_shares(values, baseline.knots, row) for row in self.contrasts]
+            )
+        else:
+            weights = design.person_share / design.people_per_site[design.site]
+            shares = cumulative_shares(values, baseline.knots, weights, design.site)
+            # As many lack the edge as would at the mean covariates.
+            change = self.regression.site_covariates() @ baseline.presence_slopes
+            shares = with_absent(shares, np.clip(shares[:, 0] + change, 0, 1))
+        patterns = np.array([cumulative_shares(values, baseline.knots, row) for row in scores])
+        return shifts, shares, patterns.reshape(len(scores), *shares.shape[1:]), *baseline
+
+    def residual_shares(self, *block: np.ndarray) -> list[np.ndarray]:
+        """Per site, each person's shares less the site's and, for a traveller, their own."""
+        design, (baseline, _, values) = self.design, self._aligned(*block)
+        shares = cumulative_shares(
+            values, baseline.knots, design.person_share, design.person_at_site
+        )
+        if design.absorbs_people:
+            person = design.person[np.unique(design.person_at_site, return_index=True)[1]]
+            visits = np.bincount(person)[person, None, None]
+            shares = within_groups(shares, person) * np.sqrt(visits / (visits - 1))
+        sites = np.split(shares, design.people_per_site.cumsum()[:-1])
+        return [people - people.mean(axis=0) for people in sites]
+
+    def _aligned(
+        self, edges: np.ndarray, estimable: np.ndarray, pooled: np.ndarray, *known: np.ndarray
+    ) -> tuple[_Baseline, np.ndarray, np.ndarray]:
+        """The baseline, the sites' shifts, and log weights less scale, slopes, centre and shift."""
+        design, present = self.design, edges > 0
+        # Where no site has enough people, a model of the weights would be one person's own.
+        logs = (logs_where_present(edges) - self.scales[:, None]) * (present & pooled)
+        if known:
+            slopes, presence_slopes, centre, spread, knots, pool = known
+            prior = SlopePrior(slopes, self.precision, presence=1 - pool[0])
+            fit = self.regression.fit(logs, present, prior)
+            prior = SlopePrior(presence_slopes, self.precision)
+            presence = self.regression.fit(present * 1.0, None, prior)
+        else:
+            fit, presence = self.regression.fit(logs, present), self.regression.fit(present * 1.0)
+            centre, spread = np.average(fit.intercepts, 0, fit.counts), fit.error
+        shifts = estimable * _far_shifts(fit.intercepts - centre, NEAR * spread)
+        values = fit.residuals + (fit.intercepts - centre - shifts)[design.site]
+        values = np.ascontiguousarray(np.where(present, values, ABSENT))
+        knots = knots if known else place_knots(values, spread, design.person_share)
+        return _Baseline(fit.slopes, presence.slopes, centre, spread, knots), shifts, values
+
+
+def _far_shifts(gaps: np.ndarray, near: np.ndarray) -> np.ndarray:
+    """Nothing of near gaps, and nearly all of far ones, which the knots could not resolve."""
+    return gaps * (1 - near**2 / np.maximum(gaps**2, near**2))
+
+
+def _learn_scale_weights(data: TrainingSet) -> np.ndarray:
+    """Weights for the edges, under which each counts by how steady its share of the total is."""
+    totals = np.concatenate([*map_scan_blocks(partial(np.sum, axis=1), data.edges)])
+    moments = partial(_share_moments, np.where(totals > 0, totals, 1), data.design.person_share)
+    mean, variance = joined(map_edge_blocks(moments, data.edges))
+    weights = data.estimable.any(axis=0) * mean / (variance + (STEADIEST * mean) ** 2)
+    return weights / (weights @ mean)
+
+
+def _share_moments(
+    totals: np.ndarray, people: np.ndarray, block: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    shares, people = block / totals[:, None], people / people.sum()
+    mean = people @ shares
+    return mean, people @ (shares - mean) ** 2
+
+
+def _fit_scales(
+    regression: Regression, scales: np.ndarray, prior: SlopePrior | None
+) -> RegressionFit:
+    """The regression of the log scales, without scans that are empty or in other units."""
+    values = scales[:, None]
+    residuals = pd.Series(regression.fit(values, None, prior).residuals[:, 0])
+    middles = residuals.groupby(regression.design.site).transform("quantile", 0.5, "lower")
+    distance = (residuals - middles).abs().to_numpy()[:, None]
+    usual = distance <= max(STRAY_DEVIATIONS * np.median(distance), np.log(STRAY_FACTOR))
+    return regression.fit(values * usual, usual, prior)
