@@ -18,6 +18,12 @@ COPY LICENSE README.md pyproject.toml ./
 COPY connharm connharm
 RUN /opt/connharm/bin/pip install ".[vae,cluster]"
 
+# At the start of every Python, choose between the two kinds of code that are compiled below.
+COPY container/cpu_target.py ./
+RUN packages=$(/opt/connharm/bin/python -c 'import site; print(site.getsitepackages()[0])') \
+    && cp cpu_target.py "$packages/connharm_cpu_target.py" \
+    && echo 'import connharm_cpu_target' >"$packages/connharm_cpu_target.pth"
+
 # Run every method once, so that the image holds its compiled code: for any CPU, and for AVX2.
 # Some loops are compiled anew for a cohort that is cut into blocks, hence the second size.
 ENV PATH=/opt/connharm/bin:$PATH

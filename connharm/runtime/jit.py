@@ -1,134 +1,226 @@
 """Compiling hot loops with numba, and keeping the compiled code between runs.
 
-numba's own cache does not serve a cluster. It will not read from a folder that it cannot write,
-it ignores code for any CPU but the very same model, and its index can name the wrong code after
-two jobs have raced or one was killed. Here, each compiled kernel is one checksummed file.
+numba's cache does the saving and loading, but where it is left to choose the folder it does not
+serve a cluster. It will not read from a folder that it cannot write, it misses a change in another
+module, and its index of a function's signatures can name the wrong code after two jobs have raced
+or one was killed. So each signature of a kernel has a folder to itself, named for all that went
+into its code. Whichever job writes there writes the same code.
 
-To ship compiled code in an image, run the program there once for each portable target, as the
-owner of the installed package: with ``NUMBA_CPU_NAME=generic``, and on x86 also with
-``NUMBA_CPU_NAME=x86-64-v3 NUMBA_CPU_FEATURES=``. A later run without these variables takes the
-best code that its CPU supports.
+numba loads only code for the CPU that it would compile for. To share code between kinds of CPU,
+set ``NUMBA_CPU_NAME`` when compiling and when running, as the container does.
 """
 
 import hashlib
 import inspect
 import logging
 import os
-import pickle
+import shutil
 import stat
 import sys
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Callable, Hashable, Iterator
 from contextlib import suppress
-from itertools import product
+from dataclasses import dataclass
+from functools import cache, update_wrapper
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numba
-from numba.core import caching, compiler, extending, runtime, serialize
+import numpy as np
+from llvmlite import binding as llvm
+from numba import extending
 
-from connharm.runtime.files import write_whole
+from connharm.version import __version__
 
 logger = logging.getLogger(__name__)
 config: Any = numba.config  # Its settings appear at run time, from the NUMBA_* variables.
 
-X86_64_V3 = {"+avx", "+avx2", "+bmi", "+bmi2", "+f16c", "+fma", "+lzcnt", "+movbe", "+xsave"}
-CHECKSUM_BYTES = 32
+DEFAULT_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+NUMBA_LOCATORS = (
+    "UserProvidedCacheLocator,InTreeCacheLocator,UserWideCacheLocator,"
+    "IPythonCacheLocator,ZipCacheLocator"
+)
 
-# The platform, the CPU's name and its features, as LLVM spells them.
-Target = tuple[str, str, str]
+_compiling = threading.Lock()
 
 
 def kernel(**options: Any) -> Callable[[Callable], Callable]:
     """Compile a function on first use. It releases the interpreter lock, so threads can share.
 
-    ``options`` are those of ``numba.njit``. The code of module-level functions is kept.
+    ``options`` are those of ``numba.njit``. The code of module-level functions is kept until their
+    module changes, or a kernel, intrinsic or number that it imports by name.
     """
-    defaults: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+    options = DEFAULT_OPTIONS | options
 
     def decorate(function: Callable) -> Callable:
-        dispatcher: Any = numba.njit(**defaults | options)(function)
-        if function.__closure__ is None:
-            dispatcher._cache = _KernelCache(function)
-        return dispatcher
+        # numba inlines only its own dispatchers, and their code is kept with the caller's.
+        if function.__closure__ is not None or "inline" in options:
+            return numba.njit(**options)(function)
+        return _Kernel(function, options)
 
     return decorate
 
 
-class _KernelCache(caching.NullCache):
-    """What a numba dispatcher asks before it compiles, and tells afterwards."""
+class _Kernel:
+    """A function with one numba dispatcher for each signature that Python calls it with."""
 
-    def __init__(self, function: Callable) -> None:
-        self.name = f"{function.__module__}.{function.__name__}"
-        self.bytecode_folder = Path(inspect.getfile(function)).with_name("__pycache__")
+    def __init__(self, function: Callable, options: dict[str, Any]) -> None:
+        update_wrapper(self, function)
+        self.function, self.options = function, options
+        self.header = inspect.signature(function)
         # Taken at import, since an upgrade may replace the source while this version runs.
         self.fingerprint = _fingerprint(function)
+        self.dispatchers: dict[tuple, Callable] = {}
+        self._dispatcher = cache(self._load_or_compile)
+        # Also what other kernels call, and whose code they take into their own.
+        self.uncached = numba.njit(**options)(function)
 
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        targets = _runnable_targets(context.codegen().magic_tuple())
-        for target, folder in product(targets, _folders(self.bytecode_folder, create=False)):
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        if keywords or len(arguments) != len(self.header.parameters):
+            bound = self.header.bind(*arguments, **keywords)
+            bound.apply_defaults()
+            arguments = bound.args
+        kinds = tuple(map(_kind, arguments))
+        if kinds not in self.dispatchers:
+            with _compiling:
+                self.dispatchers[kinds] = self._dispatcher(tuple(map(numba.typeof, arguments)))
+        return self.dispatchers[kinds](*arguments)
+
+    def __reduce__(self) -> str:
+        """Pickle by name, as a function does."""
+        return self.function.__qualname__
+
+    def _load_or_compile(self, signature: tuple) -> Callable:
+        name = f"{self.function.__module__}.{self.function.__name__}"
+        entry = Path(f"{name}.{_digest(signature, _compiler())}.kernel", self.fingerprint)
+        bytecode_folder = Path(inspect.getfile(self.function)).with_name("__pycache__")
+        for folder in () if config.DISABLE_JIT else _entry_folders(entry, bytecode_folder):
             try:
-                content = (folder / self._file_name(signature, target)).read_bytes()
-            except OSError:
-                continue
-            checksum, payload = content[:CHECKSUM_BYTES], content[CHECKSUM_BYTES:]
-            if checksum == self._checksum(payload):
-                # Compiled code needs numba's runtime, but not the compiler's slow start.
-                runtime.rtsys.initialize(context)
-                return compiler.CompileResult._rebuild(context, *pickle.loads(payload))
-        return None
-
-    def save_overload(self, signature: Any, compiled: Any) -> None:
-        if compiled.library.has_dynamic_globals:  # Addresses that hold in this process only.
-            return
-        name = self._file_name(signature, compiled.codegen.magic_tuple())
-        payload = serialize.dumps(compiled._reduce())
-        for folder in _folders(self.bytecode_folder, create=True):
-            with suppress(OSError):
-                write_whole(folder / name, self._checksum(payload) + payload)
-                return
-        logger.debug("No folder can keep %s, so the next run will compile it again.", self.name)
-
-    def _file_name(self, signature: Any, target: Target) -> str:
-        compiler_build = sys.implementation.cache_tag, numba.__version__, config.BOUNDSCHECK
-        variant = hashlib.sha256(repr((signature, target, compiler_build)).encode())
-        return f"{self.name}.{variant.hexdigest()[:20]}.kernel"
-
-    def _checksum(self, payload: bytes) -> bytes:
-        """Differs if the file is damaged, or was compiled from other source."""
-        return hashlib.sha256(self.fingerprint + payload).digest()
+                return _Locator(self.function, folder).dispatcher(signature, self.options)
+            except numba.NumbaError:
+                raise
+            except Exception as error:  # A damaged pickle can raise anything.
+                logger.debug("The compiled code in %s cannot be used: %r", folder, error)
+                shutil.rmtree(folder, ignore_errors=True)
+        logger.debug("No folder can keep %s, so the next run will compile it again.", name)
+        return self.uncached
 
 
-def _fingerprint(function: Callable) -> bytes:
+def _kind(value: Any) -> Hashable:
+    """What decides a value's type in numba. ``numba.typeof`` is too slow for every call."""
+    if type(value) is np.ndarray:
+        return value.dtype, value.ndim, value.flags.num
+    if isinstance(value, float | np.number) or (type(value) is int and abs(value) < 2**63):
+        return type(value)
+    return numba.typeof(value)
+
+
+@extending.typeof_impl.register(_Kernel)
+def _type_of_kernel(callee: _Kernel, context: Any) -> Any:
+    return numba.typeof(callee.uncached)
+
+
+@dataclass
+class _Locator:
+    """Points numba's cache at one folder. NUMBA_CACHE_LOCATOR_CLASSES asks for these methods."""
+
+    function: Callable
+    folder: Path
+    current: ClassVar["_Locator | None"] = None
+
+    def dispatcher(self, signature: tuple, options: dict[str, Any]) -> Callable:
+        """Load this one signature from the folder, or compile it and save it there."""
+        # The setting holds for the whole process, so it is put back at once. Until then, another
+        # thread's functions pass on to the locators that they would have had.
+        usual = config.CACHE_LOCATOR_CLASSES
+        config.CACHE_LOCATOR_CLASSES = f"{__name__}._Locator,{usual or NUMBA_LOCATORS}"
+        _Locator.current = self
+        try:
+            dispatcher: Any = numba.njit(cache=True, **options)(self.function)
+        finally:
+            config.CACHE_LOCATOR_CLASSES = usual
+        dispatcher.compile(signature)
+        dispatcher.disable_compile()
+        return dispatcher
+
+    @classmethod
+    def from_function(cls, function: Callable, source_file: str) -> "_Locator | None":
+        return cls.current if cls.current and cls.current.function is function else None
+
+    def get_cache_path(self) -> str:
+        return str(self.folder)
+
+    def ensure_cache_path(self) -> None:
+        """`_entry_folders` has made it."""
+
+    def get_source_stamp(self) -> str:
+        return self.folder.name
+
+    def get_disambiguator(self) -> str:
+        return "0"
+
+
+def _fingerprint(function: Callable) -> str:
     """Hash a function's module, with the kernels, intrinsics and numbers that it imports."""
-    digest = hashlib.sha256(_source(kernel) + _source(function))
+    parts: list[object] = [__version__, _source(kernel), _source(function)]
     for value in function.__globals__.values():
-        if extending.is_jitted(value) and isinstance(kept := vars(value)["_cache"], _KernelCache):
-            digest.update(kept.fingerprint)
-        elif isinstance(value, extending._Intrinsic):
-            digest.update(_source(value._defn))
+        if isinstance(value, _Kernel):
+            parts.append(value.fingerprint)
         elif isinstance(value, int | float):
-            digest.update(f"{value!r},".encode())
-    return digest.digest()
+            parts.append(value)
+        elif _is_wrapped_by_numba(value) and value.__module__ != function.__module__:
+            parts.append(_fingerprint(value.__wrapped__))
+    return _digest(*parts)
 
 
-def _source(function: Callable) -> bytes:
-    return Path(inspect.getfile(function)).read_bytes()
+def _is_wrapped_by_numba(value: object) -> bool:
+    return type(value).__module__.startswith("numba.") and hasattr(value, "__wrapped__")
 
 
-def _runnable_targets(own: Target) -> list[Target]:
-    """The targets whose code this CPU can run, fastest first; only its own if one was named."""
-    if config.CPU_NAME is not None:
-        return [own]
-    platform, _, features = own
-    portable = ["x86-64-v3", "generic"] if set(features.split(",")) >= X86_64_V3 else ["generic"]
-    return [own, *((platform, cpu, "") for cpu in portable)]
+def _source(function: Callable) -> str:
+    return hashlib.sha256(Path(inspect.getfile(function)).read_bytes()).hexdigest()
 
 
-def _folders(bytecode_folder: Path, create: bool) -> Iterator[Path]:
+def _compiler() -> tuple:
+    """All but the source and the signature that decides what code comes out."""
+    cpu, features = config.CPU_NAME or llvm.get_host_cpu_name(), config.CPU_FEATURES
+    if features is None:
+        with suppress(RuntimeError):  # LLVM cannot tell on every platform.
+            features = llvm.get_host_cpu_features().flatten(), config.ENABLE_AVX
+    target = llvm.get_process_triple(), cpu, features
+    return sys.implementation.cache_tag, numba.__version__, config.BOUNDSCHECK, target
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:20]
+
+
+def _entry_folders(entry: Path, bytecode_folder: Path) -> Iterator[Path]:
+    """The folders that hold this entry's code, and then empty ones that could."""
+    for root in _cache_roots(bytecode_folder, create=False):
+        with suppress(OSError):
+            if any((root / entry).glob("*.nbc")):
+                yield root / entry
+    for root in _cache_roots(bytecode_folder, create=True):
+        folder = root / entry
+        with suppress(OSError):
+            folder.parent.mkdir(mode=0o755, exist_ok=True)
+            for outdated in set(folder.parent.iterdir()) - {folder}:
+                shutil.rmtree(outdated, ignore_errors=True)
+            folder.mkdir(mode=0o755, exist_ok=True)
+            if os.access(folder, os.W_OK):
+                yield folder
+
+
+def _cache_roots(bytecode_folder: Path, create: bool) -> Iterator[Path]:
     """Where compiled code is kept, in order of preference."""
     yield from _private_folder(config.CACHE_DIR, create)
-    # Whoever can write here could as well change the bytecode, so this needs no check.
-    yield bytecode_folder
+    # Its owner could as well change the bytecode, so that need not be this user.
+    with suppress(OSError):
+        if create:
+            bytecode_folder.mkdir(mode=0o755, exist_ok=True)
+        if not bytecode_folder.stat().st_mode & (stat.S_IWGRP | stat.S_IWOTH):
+            yield bytecode_folder
     yield from _private_folder(os.environ.get("XDG_CACHE_HOME") or "~/.cache", create)
     yield from _private_folder(os.environ.get("TMPDIR") or "/tmp", create)
 

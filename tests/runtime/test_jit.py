@@ -1,19 +1,26 @@
 """Compiled code is kept, found again and never mistaken, wherever the package is installed."""
 
 import os
-import platform
+import pickle
+import runpy
 import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numba
+import numpy as np
 import pytest
 
-from connharm.runtime import jit as compiled
+from connharm.runtime import jit
+from connharm.runtime.jit import kernel
+from tests.cohorts import ROOT
 
+CPU_TARGET = ROOT / "container" / "cpu_target.py"
 LOOPS = """
 from connharm.runtime.jit import kernel
-from sample.inner import STEP, scaled
+from sample.inner import scaled
+from sample.settings import STEP
 
 @kernel()
 def outer(value):
@@ -21,15 +28,40 @@ def outer(value):
 """
 INNER = """
 from connharm.runtime.jit import kernel
-from sample.settings import STEP
 
 @kernel()
 def scaled(value):
     return value * {factor}
 """
 RUN = """
+from numba.core import event
 from sample.loops import outer
-print(outer({argument}), "compiled" if outer.stats.cache_misses else "loaded")
+for argument in [{arguments}]:
+    with event.install_recorder("numba:compile") as compilations:
+        result = outer(argument)
+    print(result, "compiled" if compilations.buffer else "loaded")
+"""
+# numba saves an index and then the code, and renames each into place.
+KILLED_BEFORE_THE_CODE = """
+import os
+replace = os.replace
+os.replace = lambda old, new: os.kill(os.getpid(), 9) if new.endswith(".nbc") else replace(old, new)
+"""
+SAVING_IN_STEP = """
+import glob, os, time
+def replace_together(old, new, replace=os.replace):
+    open(f"arrived-{os.getpid()}", "w").close()
+    deadline = time.monotonic() + 60
+    while len(glob.glob("arrived-*")) < 3 and time.monotonic() < deadline:
+        time.sleep(0.01)
+    replace(old, new)
+os.replace = replace_together
+"""
+DISK_FULL = """
+import errno, os
+def replace(old, new):
+    raise OSError(errno.ENOSPC, "No space left on device")
+os.replace = replace
 """
 CACHE_VARIABLES = ("NUMBA_CACHE_DIR", "NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES", "XDG_CACHE_HOME")
 # Root writes to read-only folders unless it gives that right up.
@@ -53,17 +85,12 @@ class Install:
         (self.package / "inner.py").write_text(INNER.format(factor=factor))
         (self.package / "settings.py").write_text(f"STEP = {step}")
 
-    def start(self, argument=10, before="", **variables):
+    def start(self, arguments=10, before="", **variables):
         inherited = {k: v for k, v in os.environ.items() if k not in CACHE_VARIABLES}
         environment = inherited | {"HOME": str(self.home), "TMPDIR": str(self.temporary)}
+        script = before + RUN.format(arguments=arguments)
         return subprocess.Popen(
-            [
-                *WITHOUT_PRIVILEGE,
-                sys.executable,
-                "-B",
-                "-c",
-                before + RUN.format(argument=argument),
-            ],
+            [*WITHOUT_PRIVILEGE, sys.executable, "-B", "-c", script],
             cwd=self.root,
             env=environment | variables,
             stdout=subprocess.PIPE,
@@ -71,7 +98,7 @@ class Install:
         )
 
     def run(self, *arguments, **variables):
-        return self.start(*arguments, **variables).communicate()[0].strip()
+        return ", ".join(self.start(*arguments, **variables).communicate()[0].splitlines())
 
     def block(self, *folders):
         """Put a file where a folder would be made."""
@@ -92,24 +119,37 @@ def test_code_is_reused_until_anything_compiled_into_it_changes(install):
     assert install.run() == "31 compiled"
     install.edit(factor=3, step=5)
     assert install.run() == "35 compiled"
-    assert len(list(install.shipped.iterdir())) == 2
+    (install.package / "loops.py").write_text(LOOPS.replace("+ STEP", "- STEP"))
+    assert install.run() == "25 compiled"
+    assert len(list(install.shipped.rglob("*.nbc"))) == 1
+
+
+def test_a_changed_intrinsic_counts_as_a_changed_kernel(monkeypatch):
+    from connharm.graph import paths, simd
+
+    function, source = paths._floyd_warshall.function, jit._source
+    before = jit._fingerprint(function)
+    monkeypatch.setattr(jit, "_source", lambda f: source(f) + "!" * (f.__module__ == simd.__name__))
+    assert jit._fingerprint(function) != before
 
 
 def test_damaged_files_are_replaced(install):
-    install.run()
-    first, second = install.shipped.iterdir()
+    install.run("10, 0.5")
+    first, second = install.shipped.rglob("*.nbc")
     first.write_bytes(first.read_bytes()[:-100])
-    second.write_bytes(b"")
-    assert install.run() == "21 compiled"
-    assert install.run() == "21 loaded"
+    next(second.parent.glob("*.nbi")).write_bytes(b"")
+    assert install.run("10, 0.5") == "21 compiled, 2.0 compiled"
+    assert install.run("10, 0.5") == "21 loaded, 2.0 loaded"
 
 
 def test_a_read_only_image_built_on_another_cpu_is_used(install):
-    assert install.run(NUMBA_CPU_NAME="generic") == "21 compiled"
+    target = image_target()
+    assert install.run(NUMBA_CPU_NAME=target, NUMBA_CPU_FEATURES="") == "21 compiled"
     image = install.root / "image"
     image.mkdir()
     shutil.move(install.package, image / "sample")
-    before = "import sys; sys.path[0] = 'image'\n"
+    shutil.copy(CPU_TARGET, image)
+    before = "import sys; sys.path[0] = 'image'; import cpu_target\n"
     for path in (image, *image.rglob("*")):
         path.chmod(0o555)
     install.block(install.home)
@@ -118,26 +158,51 @@ def test_a_read_only_image_built_on_another_cpu_is_used(install):
 
     assert install.run(0.5, before) == "2.0 compiled"
     assert install.private.stat().st_mode & 0o777 == 0o700
-    assert install.run(0.5, before) == "2.0 loaded"
+    assert install.run("10, 0.5", before) == "21 loaded, 2.0 loaded"
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64", reason="the targets are those of x86")
-def test_code_for_newer_instructions_is_used_only_where_it_runs(install):
-    if "+avx2" not in numba.core.codegen.get_host_cpu_features():
-        pytest.skip("this CPU lacks AVX2")
-    assert install.run(NUMBA_CPU_NAME="x86-64-v3", NUMBA_CPU_FEATURES="") == "21 compiled"
-    assert install.run() == "21 loaded"
-    assert install.run(NUMBA_ENABLE_AVX="0") == "21 compiled"
+def image_target(*cpuinfo):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(os, "environ", {})
+        return runpy.run_path(CPU_TARGET)["best_target"](*cpuinfo)
+
+
+def test_the_image_takes_code_for_newer_instructions_only_where_it_runs(tmp_path):
+    cpuinfo = tmp_path / "cpuinfo"
+    assert image_target(cpuinfo) == "generic"
+    sandy_bridge = "processor\t: 0\nflags\t\t: fpu sse2 sse4_2 xsave avx"
+    for text, target in {
+        "processor\t: 0\nFeatures\t: fp asimd": "generic",
+        sandy_bridge: "generic",
+        f"{sandy_bridge} fma movbe f16c abm bmi1 avx2 bmi2": "x86-64-v3",
+    }.items():
+        cpuinfo.write_text(text)
+        assert image_target(cpuinfo) == target
+
+
+def test_each_kind_of_cpu_keeps_its_own_code(install):
+    assert install.run(NUMBA_CPU_NAME="generic") == "21 compiled"
+    assert install.run() == "21 compiled"
+    assert len({code.parent for code in install.shipped.rglob("*.nbc")}) == 2
 
 
 def test_nothing_writable_costs_only_time(install):
+    assert install.run(10, DISK_FULL) == "21 compiled"
     install.block(install.shipped, install.home, install.temporary)
     assert install.run(NUMBA_CACHE_DIR=str(install.home)) == "21 compiled"
 
 
+def test_code_is_not_loaded_from_a_folder_that_others_can_write(install):
+    install.run()
+    install.shipped.chmod(0o775)
+    assert install.run() == "21 compiled"
+    (install.home / ".cache" / install.private.name).chmod(0o777)
+    assert install.run() == "21 compiled"
+
+
 def test_folders_that_others_could_fill_are_passed_over(tmp_path, monkeypatch):
     def usable():
-        return list(compiled._private_folder(str(tmp_path), create=True))
+        return list(jit._private_folder(str(tmp_path), create=True))
 
     (folder,) = usable()
     folder.chmod(0o777)
@@ -153,23 +218,55 @@ def test_folders_that_others_could_fill_are_passed_over(tmp_path, monkeypatch):
     assert not usable()
 
 
-def test_jobs_that_compile_other_types_at_once_each_find_their_own_code(install):
-    results = {"10": "21", "0.5": "2.0", "1j": "(1+2j)"}
-    for state in ("compiled", "loaded"):
-        jobs = {argument: install.start(argument) for argument in results}
-        for argument, job in jobs.items():
-            assert job.communicate()[0].split() == [results[argument], state]
+def test_jobs_that_save_at_once_each_leave_their_own_code(install):
+    jobs = [install.start(argument, SAVING_IN_STEP) for argument in (10, 10, 0.5)]
+    outputs = [job.communicate()[0].strip() for job in jobs]
+    assert outputs == ["21 compiled", "21 compiled", "2.0 compiled"]
+    assert install.run("10, 0.5") == "21 loaded, 2.0 loaded"
 
 
 def test_a_job_killed_while_saving_leaves_nothing_that_misleads(install):
     install.run()
     install.edit(factor=3)
-    killed_midway = (
-        "import os, pathlib\n"
-        "write = pathlib.Path.write_bytes\n"
-        "pathlib.Path.write_bytes = lambda p, b: (write(p, b[:99]), os.kill(os.getpid(), 9))\n"
-    )
-    job = install.start(10, killed_midway)
+    job = install.start(10, KILLED_BEFORE_THE_CODE)
     job.communicate()
     assert job.returncode == -9
     assert install.run() == "31 compiled"
+
+
+@kernel()
+def total(values, start=0):
+    return start + values.sum()
+
+
+def users_own(value):
+    return value + 1
+
+
+@pytest.mark.parametrize("locators", ["", "UserProvidedCacheLocator"])
+def test_the_users_own_functions_are_cached_as_numba_would(locators, tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(numba.config, "CACHE_LOCATOR_CLASSES", locators)
+    fresh = kernel()(total.function)
+    settings, njit = dict(vars(numba.config)), numba.njit
+    folders = [njit(cache=True)(users_own).stats.cache_path]
+
+    def while_another_thread_decorates(**options):
+        folders.append(njit(cache=True)(users_own).stats.cache_path)
+        return njit(**options)
+
+    spy = SimpleNamespace(**vars(numba) | {"njit": while_another_thread_decorates})
+    monkeypatch.setattr(jit, "numba", spy)
+    assert fresh(np.arange(3)) == 3
+    folders.append(njit(cache=True)(users_own).stats.cache_path)
+    assert folders == folders[:1] * 3
+    assert vars(numba.config) == settings
+
+
+def test_a_kernel_is_called_and_pickled_like_a_function():
+    assert total(np.arange(3), start=0.5) == 3.5
+    for values in (np.arange(6)[::2], np.ones((2, 3)), np.ones((2, 3), "f4").T, np.ones(2, bool)):
+        assert total(values, 1) == 1 + values.sum()
+    assert pickle.loads(pickle.dumps(total)) is total
+    with pytest.raises(numba.TypingError):
+        total(1j, "text")

@@ -31,7 +31,7 @@ def test_results_come_in_order_and_pools_do_not_multiply(python_bound):
 
 
 def test_a_killed_worker_is_explained():
-    with parallel.using(nprocs=2), pytest.raises(WorkerError, match="--mem-mb"):
+    with parallel.using(nprocs=2), pytest.raises(WorkerError, match="`mem_mb`"):
         list(parallel.map_tasks(os._exit, [1, 1], python_bound=True))
 
 

@@ -1,0 +1,42 @@
+"""pyproject.toml declares what the package imports, and the lock file meets it."""
+
+import ast
+import sys
+import tomllib
+from importlib.metadata import packages_distributions
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from tests.cohorts import ROOT
+
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+EXTRAS = PROJECT["optional-dependencies"]
+FOR_USERS = [*PROJECT["dependencies"], *EXTRAS["vae"], *EXTRAS["cluster"]]
+# Needed, but never imported by name.
+INDIRECT = {"dask-jobqueue": "docs/clusters.md starts a cluster with it"}
+
+
+def imported_modules():
+    for path in (ROOT / "connharm").rglob("*.py"):
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.Import):
+                yield from (alias.name for alias in node.names)
+            elif isinstance(node, ast.ImportFrom) and not node.level:
+                yield node.module
+
+
+def test_what_is_declared_is_what_is_imported():
+    packages = {module.partition(".")[0] for module in imported_modules()}
+    packages -= {"connharm", *sys.stdlib_module_names}
+    providers = packages_distributions()
+    imported = {canonicalize_name(providers.get(name, [name])[0]) for name in packages}
+    declared = {canonicalize_name(Requirement(line).name) for line in FOR_USERS}
+    assert imported == declared - INDIRECT.keys()
+
+
+def test_the_lock_file_meets_every_requirement():
+    pins = (line.split("==") for line in (ROOT / "requirements.lock").read_text().split())
+    locked = {canonicalize_name(name): version for name, version in pins}
+    for requirement in map(Requirement, [*FOR_USERS, *EXTRAS["test"]]):
+        assert locked[canonicalize_name(requirement.name)] in requirement.specifier, requirement
