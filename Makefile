@@ -1,6 +1,6 @@
 # Every target installs what it needs into .venv, at the versions in requirements.lock.
 
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements.lock
@@ -36,7 +36,7 @@ docs: $(VENV)/.base
 
 lock:
 	$(PYTHON) -m venv --clear build/lock
-	build/lock/bin/python -m pip install --quiet ".[vae,cluster,test]" $$(grep ^torch== requirements.lock)
+	build/lock/bin/python -m pip install --quiet ".[vae,cluster,test]"
 	build/lock/bin/python -m pip freeze --exclude connharm \
 		| sed 's/+cpu$$//' | grep -Ev '^(nvidia|cuda|triton)' > requirements.lock
 

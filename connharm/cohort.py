@@ -1,7 +1,5 @@
 """A cohort of connectomes, and the change between matrices and edges."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import lru_cache
 from math import isqrt

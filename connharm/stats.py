@@ -82,7 +82,7 @@ def group_sums(
     if values.ndim == 1:
         return np.bincount(groups, weights * values, count)
     members = sparse.csc_array((weights, groups, np.arange(rows + 1)), (count, rows))
-    flat = values.reshape(rows, np.prod(values.shape[1:]))
+    flat = values.reshape(rows, int(np.prod(values.shape[1:])))
     return (members @ flat).reshape(count, *values.shape[1:])
 
 

@@ -174,7 +174,7 @@ def is_own_output(root: Path) -> bool:
     """Whether connharm wrote this dataset."""
     try:
         description = read_json(root / "dataset_description.json")
-    except (DataError, MissingInputError):  # Other tools' datasets need no sound description.
+    except DataError, MissingInputError:  # Other tools' datasets need no sound description.
         return False
     match description.get("GeneratedBy"):
         case [{"Name": "connharm"}, *_]:

@@ -255,7 +255,7 @@ class GroupStore:
     measure: str
 
     @classmethod
-    def finished(cls, root: Path) -> list["GroupStore"]:
+    def finished(cls, root: Path) -> list[GroupStore]:
         records = map(read_own_json, sorted(root.glob("group/atlas-*_run.json")))
         return [cls(root, record["atlas"], record["measure"]) for record in records if record]
 
@@ -298,7 +298,7 @@ class GroupStore:
         try:
             rows = _read_tsv(path, {key: entry["Format"] for key, entry in columns.items()})
             return rows, {key: columns[key]["Description"] for key in rows}
-        except (OSError, KeyError, ValueError):
+        except OSError, KeyError, ValueError:
             raise MissingInputError(
                 f"{str(path)!r} or its dictionary is missing or changed. Run the group level again."
             ) from None
@@ -342,7 +342,7 @@ def read_own_json(path: Path) -> dict[str, Any]:
     """One of our own JSON files. One that is absent or damaged is empty, so it is made again."""
     try:
         content = json.loads(path.read_bytes())
-    except (FileNotFoundError, ValueError):
+    except FileNotFoundError, ValueError:
         return {}
     return content if isinstance(content, dict) else {}
 

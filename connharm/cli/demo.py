@@ -96,7 +96,7 @@ def _replacing_earlier_demo(folder: Path) -> Iterator[None]:
     record = folder / RECORD
     try:
         made = json.loads(record.read_bytes())
-    except (FileNotFoundError, ValueError):
+    except FileNotFoundError, ValueError:
         made = {}
     found = _stamps(folder)
     if foreign := [name for name, stamp in found.items() if made.get(name) != stamp]:

@@ -1,7 +1,5 @@
 """How preserved terms become columns of numbers, learnt once and stored with a model."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """The sites, people and covariates of a set of scans, as arrays."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any

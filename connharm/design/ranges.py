@@ -4,8 +4,6 @@ A curve that was fitted to children says nothing of adults. Carried on to their 
 alone multiplies weights a thousandfold.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple

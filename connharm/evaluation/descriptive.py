@@ -1,7 +1,5 @@
 """What is in the cohort, and what each method did to its scans."""
 
-from __future__ import annotations
-
 from functools import partial
 from typing import TYPE_CHECKING
 

@@ -106,7 +106,7 @@ def frobenius_distances(products: np.ndarray, groupings: list[np.ndarray]) -> It
     for start in range(0, len(groupings), SHUFFLES_AT_ONCE):
         members = [indicators(groups) for groups in groupings[start : start + SHUFFLES_AT_ONCE]]
         sums = (np.hsplit(x @ np.hstack(members), len(members)) for x in (products, squared))
-        yield from map(_distances, members, *sums)
+        yield from map(_distances, members, *sums, strict=False)
 
 
 def _distances(members: np.ndarray, sums: np.ndarray, sums_of_squares: np.ndarray) -> np.ndarray:

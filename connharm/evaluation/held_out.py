@@ -88,7 +88,7 @@ class _Features(NamedTuple):
     sample: Sample
     values: np.ndarray
 
-    def where(self, marked: np.ndarray) -> "_Features":
+    def where(self, marked: np.ndarray) -> _Features:
         return self if marked.all() else _Features(self.sample[marked], self.values[marked])
 
 

@@ -1,10 +1,8 @@
 """The evaluation's entry point, and which checks it runs."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -95,6 +93,17 @@ def evaluate(
     tables["summary"] = summarise(tables, refit)
     tables["findings"] = find(tables, models, cohort.scans)
     return described(tables)
+
+
+def evaluate_networks(
+    cohort: Cohort, models: Mapping[str, Harmonizer], **settings: Any
+) -> dict[str, Table]:
+    """The tables that only a VAE has, if one is among the models. See `vae.evaluate_vae`."""
+    if "vae" not in models:
+        return {}
+    from connharm.evaluation.vae import evaluate_vae
+
+    return evaluate_vae(cohort, models["vae"], **settings)
 
 
 def _checks(study: Study, level: str, all_scans: bool) -> Rows:

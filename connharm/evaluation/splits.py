@@ -1,7 +1,5 @@
 """Sampling, halving, shuffling and matching people, so that each counts once."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from dataclasses import dataclass, fields, replace
 from itertools import combinations

@@ -1,13 +1,11 @@
 """What is being evaluated, how much of it is looked at, and what a check returns."""
 
-from __future__ import annotations
-
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -27,7 +25,6 @@ if TYPE_CHECKING:
 
 MORE_PEOPLE = "Add people to the smallest sites."
 
-Result = TypeVar("Result")
 # What a check returns: parts of tables, each with its table's name.
 Rows = list[tuple[str, pd.DataFrame]]
 
@@ -202,7 +199,7 @@ class Harmonized:
     mask: np.ndarray
     model: Harmonizer | None = None
 
-    def blocks(
+    def blocks[Result](
         self, function: Callable[..., Result], rows: np.ndarray, *per_scan: Any, **options: Any
     ) -> Iterator[Result]:
         """Yield ``function(raw, harmonized, *parts)`` for blocks of the scans at ``rows``.
@@ -223,7 +220,7 @@ class Harmonized:
         return np.concatenate(list(self.blocks(partial(_columns, columns), rows)))
 
 
-def _on_harmonized(
+def _on_harmonized[Result](
     function: Callable[..., Result],
     mask: np.ndarray,
     model: Harmonizer | None,

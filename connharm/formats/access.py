@@ -25,7 +25,7 @@ def opening(path: Path) -> Iterator[int]:
     """Check that a file is present and within the limit, yield its size, and explain failures."""
     try:
         yield _checked_size(path)
-    except (ConnharmError, MemoryError):
+    except ConnharmError, MemoryError:
         raise
     except PermissionError:
         raise MissingInputError(f"{path} may not be read. Ask for access to it.") from None
@@ -94,7 +94,7 @@ def check_expanded(path: Path, size: int) -> None:
 def _checked_size(path: Path) -> int:
     try:
         status = path.stat()
-    except (FileNotFoundError, NotADirectoryError):
+    except FileNotFoundError, NotADirectoryError:
         if path.is_symlink() and "annex/objects" in path.readlink().as_posix():
             raise _not_fetched(path) from None
         finding = "is a link to nothing" if path.is_symlink() else "does not exist"

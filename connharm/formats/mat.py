@@ -1,7 +1,5 @@
 """Connectomes in MAT files, as QSIRecon, DSI Studio, Connectome Mapper and users store them."""
 
-from __future__ import annotations
-
 import io
 import math
 import struct

@@ -1,7 +1,5 @@
 """Matrices as text: grids of numbers, edge lists, connectograms and relmat files."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache

@@ -1,10 +1,8 @@
 """Graph measures of a whole cohort: checking the input, and each measure's recipe."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from math import isqrt
 from numbers import Integral
 from typing import Any
@@ -221,17 +219,6 @@ def _described(scans: np.ndarray, faults: dict[str, np.ndarray]) -> Iterator[str
             yield f"scan {scans[index]}: {fault} at [{rows[first]}, {columns[first]}]{more}"
 
 
-class _cached:
-    """``functools.cached_property`` without the lock that threads share up to Python 3.11."""
-
-    def __init__(self, method: Callable) -> None:
-        self.method = method
-
-    def __get__(self, instance: object, owner: type) -> Any:
-        value = instance.__dict__[self.method.__name__] = self.method(instance)
-        return value
-
-
 class _Networks:
     """A block of scans. The steps that measures share run once, and only if needed.
 
@@ -248,44 +235,44 @@ class _Networks:
     ) -> None:
         self.edges, self.millimetres, self.sides, self.seed = edges, millimetres, sides, seed
 
-    @_cached
+    @cached_property
     def weights(self) -> np.ndarray:
         return to_matrices(self.edges)
 
-    @_cached
+    @cached_property
     def present(self) -> np.ndarray:
         return self.weights > 0
 
-    @_cached
+    @cached_property
     def strengths(self) -> np.ndarray:
         return self.weights.sum(2)
 
-    @_cached
+    @cached_property
     def degrees(self) -> np.ndarray:
         return self.present.sum(2)
 
-    @_cached
+    @cached_property
     def largest(self) -> np.ndarray:
         largest = self.edges.max(1)
         return np.where(largest > 0, largest, 1)
 
-    @_cached
+    @cached_property
     def relative(self) -> _Paths:
         """Paths on each scan over its largest weight. The scan's own differ by that factor."""
         # Scaled first and then inverted, since the rounding decides which paths tie.
         # The absolute value keeps a weight of -0.0 from becoming a length of minus infinity.
         return _Paths(1 / np.abs(self.edges / self.largest[:, None]))
 
-    @_cached
+    @cached_property
     def by_mm(self) -> _Paths:
         assert self.millimetres is not None
         return _Paths(np.where(self.edges > 0, self.millimetres, np.inf))
 
-    @_cached
+    @cached_property
     def relative_clustering(self) -> np.ndarray:
         return clustering(1 / self.relative.root_lengths, self.degrees)
 
-    @_cached
+    @cached_property
     def partition(self) -> Partition:
         return louvain(self.weights, self.seed)
 
@@ -308,31 +295,31 @@ class _Paths:
         matrices[:, np.arange(self.nodes), np.arange(self.nodes)] = np.inf
         return matrices
 
-    @_cached
+    @cached_property
     def lengths(self) -> np.ndarray:
         return self._square(self.edge_lengths)
 
-    @_cached
+    @cached_property
     def root_lengths(self) -> np.ndarray:
         return self._square(np.cbrt(self.edge_lengths))
 
-    @_cached
+    @cached_property
     def distances(self) -> np.ndarray:
         return shortest_distances(self.lengths)
 
-    @_cached
+    @cached_property
     def pair_distances(self) -> np.ndarray:
         return to_edges(self.distances)
 
-    @_cached
+    @cached_property
     def reachable_share(self) -> np.ndarray:
         return (self.pair_distances < np.inf).mean(1)
 
-    @_cached
+    @cached_property
     def counts(self) -> PathCounts:
         return count_paths(self.lengths, self.distances)
 
-    @_cached
+    @cached_property
     def local_efficiency(self) -> np.ndarray:
         return local_efficiency(self.root_lengths)
 

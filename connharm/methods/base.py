@@ -1,7 +1,5 @@
 """What every method shares: checks, the design, constant edges, zeros, added sites and saving."""
 
-from __future__ import annotations
-
 import copy
 import logging
 from abc import ABC, abstractmethod

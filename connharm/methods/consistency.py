@@ -1,8 +1,6 @@
 """The edge mask as a transformer, and fitting a method under it."""
 
-from __future__ import annotations
-
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -16,8 +14,6 @@ from connharm.methods.base import Harmonizer
 from connharm.methods.transformer import EdgeTransformer, is_joint_frame, shaped_like
 from connharm.runtime.blocks import EdgeArray, select
 from connharm.thresholding import consistent_edges
-
-Model = TypeVar("Model", bound=Harmonizer)
 
 FEWEST_CHOSEN_SCANS = 3
 
@@ -85,7 +81,7 @@ class ConsistencyThreshold(EdgeTransformer):
         return consistent_edges(select(amounts, rows, None), self.consistency, self.rule)
 
 
-def fit_cohort(
+def fit_cohort[Model: Harmonizer](
     estimator: Model, cohort: Cohort, consistency: float | ConsistencyThreshold
 ) -> Model:
     """Fit a clone of the estimator on the cohort's consistent edges, as the group level does.
@@ -96,7 +92,7 @@ def fit_cohort(
     return fit_masked(estimator, cohort, ConsistencyThreshold.of(consistency).mask_of(cohort))
 
 
-def fit_masked(estimator: Model, cohort: Cohort, mask: np.ndarray) -> Model:
+def fit_masked[Model: Harmonizer](estimator: Model, cohort: Cohort, mask: np.ndarray) -> Model:
     """Fit a clone of the estimator on these edges of the cohort.
 
     Pass a fitted model to refit it on a part of its cohort, or on shuffled sites. The balance of

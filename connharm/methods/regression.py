@@ -5,8 +5,6 @@ edge then has its own scans, and its own normal equations: that is `Regression`.
 missing and no residuals are wanted, `site_moments` needs only sums over each site's scans.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import NamedTuple
 

@@ -1,7 +1,5 @@
 """The part of a cohort that a method learns from, and which edges and sites it can model."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import partial
 

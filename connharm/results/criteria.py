@@ -79,7 +79,7 @@ class Outcome:
     site_aucs: Mapping[str, float]
 
     @classmethod
-    def of(cls, tables: Frames, method: str) -> "Outcome":
+    def of(cls, tables: Frames, method: str) -> Outcome:
         figures = {row["figure"]: row for row in records(tables, "summary", method=method)}
         margins = {name: gap for name, gap in noise_margins(tables).items() if name in figures}
         sites = records(tables, "heldoutsites", method=method) if "site_auc" in margins else []

@@ -31,7 +31,7 @@ class Table:
         if undescribed:
             raise KeyError(f"Describe the columns {undescribed} in connharm/results/schema.py.")
 
-    def reworded(self, reword: Callable[[str], str]) -> "Table":
+    def reworded(self, reword: Callable[[str], str]) -> Table:
         """The table with each of its sentences, in rows and dictionary, put in other words."""
         rows = self.rows
         prose = {name: rows[name].map(reword, "ignore") for name in _PROSE if name in rows}

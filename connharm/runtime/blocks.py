@@ -5,14 +5,13 @@ Block sizes depend on the array's shape alone, never on the workers, so results 
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
 from connharm.runtime.diskarray import DiskArray
 from connharm.runtime.parallel import map_tasks
 
-Result = TypeVar("Result")
 EdgeArray = np.ndarray | DiskArray
 
 # Under 32 MB, the allocator reuses a block's memory instead of mapping it afresh.
@@ -34,7 +33,7 @@ def spans(count: int, values_each: int, block_values: int | None = None) -> list
     return [slice(count * i // blocks, count * (i + 1) // blocks) for i in range(blocks)]
 
 
-def map_edge_blocks(
+def map_edge_blocks[Result](
     function: Callable[..., Result],
     edges: EdgeArray,
     *per_edge: np.ndarray,
@@ -63,7 +62,7 @@ def _in_tiles(function: Callable, block: np.ndarray, *per_edge: np.ndarray) -> t
     return tuple(joined(results))
 
 
-def map_scan_blocks(
+def map_scan_blocks[Result](
     function: Callable[..., Result],
     edges: EdgeArray,
     *per_scan: Any,
@@ -83,7 +82,7 @@ def map_scan_blocks(
     return map_tasks(call, tasks, python_bound=python_bound, label=label)
 
 
-def _call_on_block(function: Callable[..., Result], task: tuple) -> Result:
+def _call_on_block[Result](function: Callable[..., Result], task: tuple) -> Result:
     return function(*(np.asarray(part) if isinstance(part, DiskArray) else part for part in task))
 
 

@@ -1,7 +1,5 @@
 """A two-dimensional array that lives in a file and is read one block at a time."""
 
-from __future__ import annotations
-
 import os
 import tempfile
 import weakref

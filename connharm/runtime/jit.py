@@ -18,7 +18,7 @@ import shutil
 import stat
 import sys
 import threading
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, update_wrapper
@@ -35,7 +35,7 @@ from connharm.version import __version__
 logger = logging.getLogger(__name__)
 config: Any = numba.config  # Its settings appear at run time, from the NUMBA_* variables.
 
-DEFAULT_OPTIONS = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
+DEFAULT_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True}
 NUMBA_LOCATORS = (
     "UserProvidedCacheLocator,InTreeCacheLocator,UserWideCacheLocator,"
     "IPythonCacheLocator,ZipCacheLocator"
@@ -106,7 +106,7 @@ class _Kernel:
         return self.uncached
 
 
-def _kind(value: Any) -> Hashable:
+def _kind(value: Any) -> object:
     """What decides a value's type in numba. ``numba.typeof`` is too slow for every call."""
     if type(value) is np.ndarray:
         return value.dtype, value.ndim, value.flags.num
@@ -126,7 +126,7 @@ class _Locator:
 
     function: Callable
     folder: Path
-    current: ClassVar["_Locator | None"] = None
+    current: ClassVar[_Locator | None] = None
 
     def dispatcher(self, signature: tuple, options: dict[str, Any]) -> Callable:
         """Load this one signature from the folder, or compile it and save it there."""
@@ -144,7 +144,7 @@ class _Locator:
         return dispatcher
 
     @classmethod
-    def from_function(cls, function: Callable, source_file: str) -> "_Locator | None":
+    def from_function(cls, function: Callable, source_file: str) -> _Locator | None:
         return cls.current if cls.current and cls.current.function is function else None
 
     def get_cache_path(self) -> str:

@@ -15,20 +15,18 @@ from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
 from connharm.errors import UnavailableError, WorkerError
-
-Item = TypeVar("Item")
 
 logger = logging.getLogger("connharm")
 
 SECONDS_BETWEEN_LINES = 30
 
 
-def tracked(items: Iterable[Item], label: str | None, total: int) -> Iterator[Item]:
+def tracked[Item](items: Iterable[Item], label: str | None, total: int) -> Iterator[Item]:
     """Yield the items and show how far along they are, if the log is on."""
     if label is None or not logger.isEnabledFor(logging.INFO):
         yield from items
@@ -48,8 +46,6 @@ def tracked(items: Iterable[Item], label: str | None, total: int) -> Iterator[It
             last_line = time.monotonic()
 
 
-Task = TypeVar("Task")
-Result = TypeVar("Result")
 Submit = Callable[[Any], Future]
 
 
@@ -124,7 +120,7 @@ def _connect(scheduler: str) -> Any:
         ) from None
 
 
-def map_tasks(
+def map_tasks[Task, Result](
     function: Callable[[Task], Result],
     tasks: Sequence[Task],
     *,
@@ -147,7 +143,7 @@ def map_tasks(
     return tracked(_results(function, tasks, python_bound), label, len(tasks))
 
 
-def _results(
+def _results[Task, Result](
     function: Callable[[Task], Result], tasks: Sequence[Task], python_bound: bool
 ) -> Iterator[Result]:
     given = resources()
@@ -178,7 +174,9 @@ def _results(
                 future.cancel()
 
 
-def _run_alone(function: Callable[[Task], Result], alone: Resources, task: Task) -> Result:
+def _run_alone[Task, Result](
+    function: Callable[[Task], Result], alone: Resources, task: Task
+) -> Result:
     token = _resources.set(alone)
     try:
         return function(task)

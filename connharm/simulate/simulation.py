@@ -1,7 +1,5 @@
 """Drawing the people and the scans of a simulated cohort, all at once or a block at a time."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property

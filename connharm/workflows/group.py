@@ -9,7 +9,7 @@ from typing import Any
 from connharm.bids.derivatives import GroupStore, list_participants, locked, start_dataset
 from connharm.catalogue import METHODS
 from connharm.checks.sites import require_site_column
-from connharm.evaluation import evaluate
+from connharm.evaluation.run import evaluate, evaluate_networks
 from connharm.methods import Harmonizer
 from connharm.results.table import Table
 from connharm.runtime.workspace import Workspace
@@ -110,13 +110,10 @@ def _evaluate(loaded: Loaded, models: Mapping[str, Harmonizer]) -> dict[str, Tab
     }
     on_measures = bool(options.contrast or options.clinical)
     tables = evaluate(cohort, models, level=options.evaluation, all_scans=on_measures, **shared)
-    if "vae" in models:
-        from connharm.evaluation.vae import evaluate_vae
-
-        bootstraps = options.vae_bootstraps
-        if bootstraps is None:
-            bootstraps = DEFAULT_BOOTSTRAPS[options.evaluation]
-        tables |= evaluate_vae(cohort, models["vae"], bootstraps=bootstraps, **shared)
+    bootstraps = options.vae_bootstraps
+    if bootstraps is None:
+        bootstraps = DEFAULT_BOOTSTRAPS[options.evaluation]
+    tables |= evaluate_networks(cohort, models, bootstraps=bootstraps, **shared)
     if options.brain_age is not None:
         from connharm.analyses.brain_age import brain_age
 

@@ -102,7 +102,7 @@ def for_command_line(message: str) -> str:
 def _as_option(parameter: re.Match[str]) -> str:
     try:
         value = ast.literal_eval(parameter[2] or "[]")
-    except (SyntaxError, ValueError):  # Not ours, but part of a user's label.
+    except SyntaxError, ValueError:  # Not ours, but part of a user's label.
         return parameter[0]
     values = value if isinstance(value, list) else [value]
     # Terms such as age^2 are shown bare, as the manual shows them.

@@ -1,7 +1,5 @@
 """The participant level: prepare each scan on its own, and apply a saved model if given one."""
 
-from __future__ import annotations
-
 import logging
 import time
 from collections import defaultdict

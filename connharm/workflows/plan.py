@@ -1,7 +1,5 @@
 """What a run will read and with which settings, from its options, a model and stored results."""
 
-from __future__ import annotations
-
 import logging
 from collections import defaultdict
 from collections.abc import Collection, Mapping

@@ -4,8 +4,6 @@ Whatever survives was made from the same inputs, settings and fit as what is abo
 so a run that is killed at any point leaves no mixture.
 """
 
-from __future__ import annotations
-
 import logging
 import os
 from collections.abc import Callable, Mapping, Sequence

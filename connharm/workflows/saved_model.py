@@ -1,7 +1,5 @@
 """Applying a saved model: what it needs of the data, and whether it suits the options."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any

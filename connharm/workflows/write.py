@@ -1,7 +1,5 @@
 """Writing a run's results: each scan's matrices, and the group's models, tables and report."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict

@@ -12,7 +12,7 @@ mkdir -m 777 "$run/out" "$run/home" "$run/tmp"
 
 # A torch wheel from pip's local folders saves the download.
 for folder in ${PIP_FIND_LINKS:-}; do
-  cp -n "$folder"/torch-*+cpu-cp311-*.whl wheels/ 2>/dev/null || true
+  cp -n "$folder"/torch-*+cpu-cp314-*.whl wheels/ 2>/dev/null || true
 done
 
 build_with_buildah() {
@@ -26,13 +26,15 @@ build_with_buildah() {
     "$work" "$work" >"$work/storage.conf"
   export CONTAINERS_STORAGE_CONF=$work/storage.conf
 
-  # The base is made from Debian's packages, so that no image registry is needed.
+  # The base is made from Debian's packages and conda-forge's Python, so that no image registry
+  # is needed.
   if ! buildah inspect localhost/base >/dev/null 2>&1; then
-    debootstrap --variant=minbase --include=python3,python3-venv,ca-certificates \
-      bookworm "$run/rootfs" >/dev/null
+    debootstrap --variant=minbase --include=ca-certificates bookworm "$run/rootfs" >/dev/null
+    micromamba create -qy -p "$run/rootfs/opt/python" --relocate-prefix /opt/python \
+      -c conda-forge "python=$(cat .python-version)"
     base=$(buildah from scratch)
     buildah add -q "$base" "$run/rootfs" /
-    buildah config --env PATH=/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin "$base"
+    buildah config --env PATH=/opt/python/bin:/usr/sbin:/usr/bin:/sbin:/bin "$base"
     buildah commit -q --rm "$base" localhost/base
   fi
   certificate=()

@@ -4,8 +4,6 @@ A distribution is held as *shares*, (1 + KNOTS, edges): the share of people who 
 then the share who lack it or lie below each knot.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

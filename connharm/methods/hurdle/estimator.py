@@ -160,7 +160,8 @@ def _on_gaps(rows: pd.DataFrame, reference: int | None) -> list[str]:
         sentences.append(
             f"Site {row.site!r} was taken only {row.matched:.0%} of the way to the common level, "
             f"since a site gives up at most about {mapping.LIMITS[0]:.0%} of its connections and "
-            f"{mapping.LIMITS[1]:.0%} of its weight. It remains denser than the sites that set the level."
+            f"{mapping.LIMITS[1]:.0%} of its weight. It remains denser than the sites that set "
+            "the level."
         )
     for row in rows[rows.too_sparse | (rows.gap >= NOTABLE_GAP)].itertuples():
         if row.too_sparse:

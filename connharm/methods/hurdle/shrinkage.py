@@ -39,7 +39,7 @@ class Noise(NamedTuple):
 def pattern_weights(noise: Noise, design: Design) -> np.ndarray:
     """Scan weights, (patterns, scans), whose `cumulative_shares` are the patterns.
 
-    These are the leading principal components of how people differ, each one standard deviation in size.
+    These are the leading principal components of how people differ, scaled to one SD each.
     """
     ranks = np.vstack([site.mean(axis=1) for site in noise.people])
     freedom = len(ranks) - len(design.sites)

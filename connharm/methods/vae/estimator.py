@@ -164,7 +164,7 @@ class SiteVAE(Harmonizer):
         return np.array_split(np.arange(MEASURES), 1 if self.learning == "joint" else MEASURES)
 
     def _trained(
-        self, trainer: "Trainer", starts: Iterable[Network], scans: Examples, only: str = ""
+        self, trainer: Trainer, starts: Iterable[Network], scans: Examples, only: str = ""
     ) -> Parameters:
         """Train the arrays whose name starts with ``only``, in each of the networks."""
         networks, epochs = [], []
@@ -176,7 +176,7 @@ class SiteVAE(Harmonizer):
             epochs.append(epoch)
         return packed(networks) | {"epochs": np.array(epochs)}
 
-    def _trainer(self) -> "Trainer":
+    def _trainer(self) -> Trainer:
         problems = [
             f"{name} is {value!r}. {choices(value, known)}"
             for name, known in (("preset", PRESETS), ("learning", LEARNING_SCHEMES))

@@ -3,8 +3,6 @@
 Its sizes, loss weights and schedule come from a `Preset`.
 """
 
-from __future__ import annotations
-
 import re
 from dataclasses import dataclass
 from itertools import pairwise

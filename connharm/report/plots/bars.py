@@ -180,6 +180,6 @@ def _histograms(panel: Axes, rows: pd.DataFrame, methods: list[str], sites: Sequ
     for lane, name in enumerate(methods):
         counts = [np.histogram(values[(method == name) & (site == s)], bounds)[0] for s in sites]
         for count, direction in zip(counts, (-1, 1), strict=True):
-            tops = direction * 0.46 * np.repeat(count, 2) / max(1, np.max(counts))
+            tops = direction * 0.46 * np.repeat(count, 2) / np.max(counts, initial=1)
             shapes.append(np.column_stack([np.repeat(bounds, 2), lane + np.pad(tops, 1)]))
     panel.add_collection(PolyCollection(shapes, facecolor=COLOURS[:2], linewidth=0), autolim=False)

@@ -58,7 +58,7 @@ class MatrixGrid:
     def reach(self) -> float:
         return float(np.nan_to_num(self.edges["value"].abs().max())) or 1.0
 
-    def widest(self) -> "MatrixGrid":
+    def widest(self) -> MatrixGrid:
         """Swap rows and columns if that fits the page's width better."""
         if len(self.rows) <= len(self.columns):
             return self

@@ -27,7 +27,7 @@ class Scale:
     spare: float = 0
 
     @classmethod
-    def over(cls, *values: Any, may_log: bool = False, headroom: float = 0) -> "Scale":
+    def over(cls, *values: Any, may_log: bool = False, headroom: float = 0) -> Scale:
         """Span all finite values, with ``headroom`` as a share of the span for labels."""
         numbers = np.concatenate([np.ravel(np.asarray(value, dtype=float)) for value in values])
         numbers = numbers[np.isfinite(numbers)]
