@@ -1,4 +1,4 @@
-"""The methods on offer. Reading this list imports none of them, which keeps --help quick."""
+"""The methods and checks on offer. These lists import none of them, which keeps --help quick."""
 
 from typing import NamedTuple
 
@@ -34,6 +34,19 @@ METHODS = {
 DEFAULT_METHOD = "hurdle"
 # A method has inflated a weight that it raises to this many times the edge's largest input.
 INFLATION = 10
+
+# Each check before the fit, and what its failure means, as a methods section would say it.
+CHECKS = {
+    "triangle": "a triangular matrix had stray cells in its other half",
+    "node-order": "a site’s connectomes did not resemble the others’",
+    "units": "a site’s weights were on another scale than the others’",
+    "duplicates": "the same matrix occurred more than once",
+    "age": "some ages were not plausible",
+    "sex": "the sites coded sex differently",
+    "missing-codes": "a covariate held what looked like a code for a missing value",
+    "diagnosis": "an unprotected diagnosis differed between the sites",
+    "failed-scans": "some scans looked like failures",
+}
 
 
 def desc_label(method: str) -> str:

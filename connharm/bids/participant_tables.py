@@ -272,8 +272,8 @@ class _RowsByPerson:
         """The rows with this label, or else with a spelling of it that is nobody else's."""
         if label in self.rows:
             return self.rows[label]
-        spellings = self._spellings.get(_loose(label), [])
-        if not spellings or len(self._scanned.get(_loose(label), ())) > 1:
+        spellings = self._spellings.get(loose_label(label), [])
+        if not spellings or len(self._scanned.get(loose_label(label), ())) > 1:
             return []
         if len(spellings) > 1:
             raise DataError(
@@ -289,14 +289,14 @@ class _RowsByPerson:
     def _spellings(self) -> Mapping[str, list[str]]:
         spellings = defaultdict(list)
         for label in self.rows:
-            spellings[_loose(label)].append(label)
+            spellings[loose_label(label)].append(label)
         return spellings
 
     @cached_property
     def _scanned(self) -> Mapping[str, set[str]]:
         labels = defaultdict(set)
         for scan in self.scans:
-            labels[_loose(scan.source_participant)].add(scan.source_participant)
+            labels[loose_label(scan.source_participant)].add(scan.source_participant)
         return labels
 
 
@@ -347,11 +347,13 @@ def _row_narrower(sheet: Sheet) -> Callable[[Sequence[int], Scan], Sequence[int]
 def _with_label(rows: Sequence[int], labels: Sequence[str], label: str) -> list[int]:
     """A row without a label holds for all."""
     same = [row for row in rows if labels[row] == label]
-    same = same or [row for row in rows if labels[row] and _loose(labels[row]) == _loose(label)]
+    same = same or [
+        row for row in rows if labels[row] and loose_label(labels[row]) == loose_label(label)
+    ]
     return same + [row for row in rows if not labels[row]]
 
 
-def _loose(label: str) -> str:
+def loose_label(label: str) -> str:
     """A label as it may come back from a spreadsheet, which drops leading zeros."""
     bare = legal_label(label).lower()
     return bare.lstrip("0") or bare[:1]

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from connharm.catalogue import DEFAULT_METHOD, METHODS
+from connharm.catalogue import CHECKS, DEFAULT_METHOD, METHODS
 from connharm.cli import values
 from connharm.cli.reference import boutiques_descriptor, options_page
 from connharm.errors import LevelError, UsageError, choices, near_match
@@ -142,9 +142,24 @@ def _inputs(add: Any) -> None:
         help="Node labels and hemispheres, where the input has none.",
     )
     add(
+        "--exclude",
+        **SEVERAL,
+        metavar="LABEL",
+        help="Leave out these people (sub-01) or scans (sub-01_ses-2), or those that a file lists, "
+        "with or without reasons.",
+    )
+    add(
         "--exclude-incomplete",
         action="store_true",
-        help="Leave out and list scans that lack data, rather than stop.",
+        help="Leave out and list scans that lack data, hold NaN or have other nodes than most, "
+        "rather than stop.",
+    )
+    add(
+        "--accept",
+        **SEVERAL,
+        type=values.check,
+        metavar="CHECK",
+        help=f"Go on although these checks fail, and say so in the report: {', '.join(CHECKS)}.",
     )
 
 
@@ -328,6 +343,11 @@ def _evaluation(add: Any) -> None:
 
 
 def _running(add: Any) -> None:
+    add(
+        "--overwrite",
+        action="store_true",
+        help="Let the run remove stored results of scans that it does not itself replace.",
+    )
     add(
         "--nprocs",
         "--nthreads",

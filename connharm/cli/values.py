@@ -4,7 +4,7 @@ import re
 from argparse import ArgumentTypeError
 from collections.abc import Callable
 
-from connharm.catalogue import METHODS, desc_label
+from connharm.catalogue import CHECKS, METHODS, desc_label
 from connharm.errors import choices
 
 
@@ -39,6 +39,12 @@ def megabytes(text: str) -> int:
     if not match or not float(match[1]):
         raise ArgumentTypeError(f"expected megabytes, such as 4000 or 16G, not {text!r}")
     return round(float(match[1]) * {"": 1, "M": 1, "G": 1024, "T": 1024**2}[match[2]])
+
+
+def check(text: str) -> str:
+    if (wanted := text.lower().replace("_", "-")) not in CHECKS:
+        raise ArgumentTypeError(f"there is no check {text!r}. {choices(text, CHECKS)}")
+    return wanted
 
 
 def method(text: str) -> str:

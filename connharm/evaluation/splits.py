@@ -148,7 +148,7 @@ class Fold(NamedTuple):
 
 
 def places_by_turns(strata: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """Each item's place when the strata take places_by_turns to draw one at random.
+    """Each item's place when the strata take turns to draw one at random.
 
     The first n places are a sample as evenly spread over the strata as their sizes allow.
     """

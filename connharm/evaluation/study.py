@@ -89,7 +89,7 @@ class Study:
     def tested_scans(self) -> tuple[np.ndarray, np.ndarray]:
         """Mark one scan of each eligible person, and give all scans places, those scans first.
 
-        Sites take places_by_turns, so the first places are a sample spread evenly over them.
+        Sites take turns, so the first places are a sample spread evenly over them.
         """
         tested = self.sample.one_scan_each(self.sample.eligible)
         place = places_by_turns(2 * self.sample.site + tested, self.random("people"))

@@ -128,7 +128,7 @@ def draw_biology(anatomy: Anatomy, settings: Settings, random: np.random.Generat
 
 
 @dataclass(frozen=True)
-class SiteEffects:
+class ScannerEffects:
     """What each site does to each edge, (sites, edges).
 
     Attributes
@@ -154,7 +154,7 @@ class SiteEffects:
 
 def draw_site_effects(
     anatomy: Anatomy, settings: Settings, scans_per_site: np.ndarray, random: np.random.Generator
-) -> SiteEffects:
+) -> ScannerEffects:
     sites = len(scans_per_site)
     long = (anatomy.lengths - anatomy.lengths.mean()) / anatomy.lengths.std()
 
@@ -178,7 +178,7 @@ def draw_site_effects(
         gammaln(shapes + powers) - gammaln(shapes + 1) - (powers - 1) * np.log(shapes)
     )
     log_gains = log_factors - log_mean_of_power - (patterns**2).sum(1) / 2
-    return SiteEffects(np.exp(log_factors), powers, patterns, detection, log_gains)
+    return ScannerEffects(np.exp(log_factors), powers, patterns, detection, log_gains)
 
 
 def site_scores(sites: int, random: np.random.Generator) -> np.ndarray:

@@ -9,20 +9,23 @@ import pandas as pd
 
 from connharm.bids.derivatives import digest
 from connharm.catalogue import DEFAULT_METHOD, METHODS
+from connharm.checks.sites import require_site_column
 from connharm.cohort import PERSON
 from connharm.design import rows_where
 from connharm.design.demographics import AGE, KINDS, column_if_clear, default_terms, unit_of
 from connharm.design.terms import DEFAULT_TERMS, columns_of, parse_condition
 from connharm.errors import quoted
 from connharm.methods import ConsistencyThreshold, Harmonizer, fit_masked, method_class
+from connharm.runtime.workspace import Workspace
 from connharm.version import __version__
-from connharm.workflows.load import Loaded
+from connharm.workflows.load import Loaded, load
 from connharm.workflows.options import (
     DEFAULT_CONSISTENCY,
     DEFAULT_MASK_RULE,
     DEFAULT_SITE_COLUMN,
     Options,
 )
+from connharm.workflows.plan import Plan
 from connharm.workflows.saved_model import (
     columns_to_apply,
     complete_provenance,
@@ -67,6 +70,24 @@ def _estimator(name: str, options: Options, **shared: Any) -> Harmonizer:
     return estimator.set_params(
         **{key: offered[key] for key in estimator.get_params() & offered.keys()}
     )
+
+
+def load_and_fit(
+    plan: Plan, names: list[str], saved: Harmonizer | None, workspace: Workspace
+) -> tuple[Loaded, dict[str, Harmonizer]]:
+    """Read the scans of one atlas, and make its models."""
+    options = plan.options
+    site = saved.site if saved is not None else options.site_column or DEFAULT_SITE_COLUMN
+    covariates = plan.covariates(columns_named(options, saved), site)
+    require_site_column(covariates, site)
+    needed = columns_needed(options, saved, covariates)
+    lengths = options.evaluation != "none" or any(METHODS[name].uses_lengths for name in names)
+    loaded = load(plan, covariates, needed, workspace, lengths=lengths)
+    if saved is None:
+        models = fit_models(loaded, names)
+    else:
+        models = {saved.name: prepare_saved(saved, loaded)}
+    return loaded, models
 
 
 def fit_models(loaded: Loaded, names: list[str]) -> dict[str, Harmonizer]:

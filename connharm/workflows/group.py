@@ -7,16 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from connharm.bids.derivatives import GroupStore, list_participants, locked, start_dataset
-from connharm.catalogue import METHODS
-from connharm.checks.sites import require_site_column
 from connharm.evaluation.run import evaluate, evaluate_networks
 from connharm.methods import Harmonizer
 from connharm.results.table import Table
 from connharm.runtime.workspace import Workspace
 from connharm.workflows import fit
 from connharm.workflows.fit import threshold_of
-from connharm.workflows.load import Loaded, load
-from connharm.workflows.options import DEFAULT_BOOTSTRAPS, DEFAULT_SITE_COLUMN, Options
+from connharm.workflows.load import Loaded
+from connharm.workflows.options import DEFAULT_BOOTSTRAPS, Options
 from connharm.workflows.plan import Plan, make_plans
 from connharm.workflows.reruns import clear_for_group
 from connharm.workflows.saved_model import mask_settings, open_model
@@ -52,17 +50,7 @@ def run_group(options: Options, output: Path, workspace: Workspace) -> list[Path
 def _fit(
     plan: Plan, names: list[str], saved: Harmonizer | None, workspace: Workspace
 ) -> tuple[Loaded, Models]:
-    options = plan.options
-    site = saved.site if saved is not None else options.site_column or DEFAULT_SITE_COLUMN
-    covariates = plan.covariates(fit.columns_named(options, saved), site)
-    require_site_column(covariates, site)
-    needed = fit.columns_needed(options, saved, covariates)
-    lengths = options.evaluation != "none" or any(METHODS[name].uses_lengths for name in names)
-    loaded = load(plan, covariates, needed, workspace, lengths=lengths)
-    if saved is None:
-        models = fit.fit_models(loaded, names)
-    else:
-        models = {saved.name: fit.prepare_saved(saved, loaded)}
+    loaded, models = fit.load_and_fit(plan, names, saved, workspace)
     _check_analyses(loaded, models[names[0]])
     return loaded, models
 

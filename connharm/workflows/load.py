@@ -40,7 +40,7 @@ StrPath = str | PathLike[str]
 
 
 class NothingLeftError(DataError):
-    """Every selected scan is incomplete."""
+    """Every selected scan is incomplete or excluded."""
 
 
 @dataclass(frozen=True)
@@ -142,8 +142,10 @@ def load(
     raw: bool = False,
 ) -> Loaded:
     """Prepare every scan that has values in the ``needed`` columns."""
-    scans, exclude = list(plan.selection.scans), plan.options.exclude_incomplete
+    scans, exclude = plan.scans, plan.options.exclude_incomplete
     needed = list(dict.fromkeys([*needed, *plan.settings.columns]))
+    if not scans:
+        raise _nothing_left(plan.excluded)
     require_columns(covariates[:0], needed)
     gaps = missing_values(covariates, needed)
     complete = [row for row in range(len(scans)) if row not in gaps]
@@ -153,7 +155,7 @@ def load(
             require_columns(covariates, needed)
         except DataError as error:
             problems.append(error)
-    excluded = {scans[row].name: reason for row, reason in gaps.items()}
+    excluded = plan.excluded | {scans[row].name: reason for row, reason in gaps.items()}
     if not complete:
         raise_all(problems or [_nothing_left(excluded)])
     scans, covariates = [scans[row] for row in complete], covariates.iloc[complete]
@@ -198,7 +200,7 @@ def _with_remedy(problem: ConnharmError) -> ConnharmError:
 def _nothing_left(excluded: dict[str, str]) -> DataError:
     reasons = [f"{name}: {reason}" for name, reason in excluded.items()]
     return NothingLeftError(
-        itemized("Every scan is incomplete:", reasons, "Supply what they lack.")
+        itemized("Every scan is left out:", reasons, "Supply what they lack, or exclude fewer.")
     )
 
 

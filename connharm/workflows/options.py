@@ -30,7 +30,9 @@ class Options:
     measure: str | None = None
     covariates: Path | None = None
     nodes: Path | None = None
+    exclude: tuple[str, ...] = ()
     exclude_incomplete: bool = False
+    accept: tuple[str, ...] = ()
 
     min_weight: float | None = None
     min_fraction: float | None = None
@@ -63,6 +65,7 @@ class Options:
     clinical: tuple[str, ...] = ()
     subset: str | None = None
 
+    overwrite: bool = False
     nprocs: int | None = None
     mem_mb: int | None = None
     work_dir: Path | None = None

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass, fields, replace
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +14,8 @@ import pandas as pd
 from connharm.bids.covariates import read_covariates
 from connharm.bids.derivatives import THRESHOLDED, MatrixStore, all_folders, stored_in
 from connharm.bids.entities import legal_label
-from connharm.bids.scans import Query, Selection
+from connharm.bids.exclusions import Exclusions
+from connharm.bids.scans import Query, Scan, Selection
 from connharm.bids.selection import find_scans
 from connharm.cohort import SCAN
 from connharm.errors import (
@@ -64,7 +66,8 @@ class ScanSettings:
 class Plan:
     """The scans of one atlas and measure, and how they are to be prepared.
 
-    ``as_written`` are a saved model's columns that its fit did not read as age or sex.
+    ``selection`` includes the scans that ``exclusions`` names. ``as_written`` are a saved model's
+    columns that its fit did not read as age or sex.
     """
 
     options: Options
@@ -73,13 +76,24 @@ class Plan:
     settings: ScanSettings
     nodes: pd.DataFrame | None
     model_nodes: NodeOrder | None
+    exclusions: Exclusions
     as_written: tuple[str, ...] = ()
+
+    @cached_property
+    def excluded(self) -> dict[str, str]:
+        """The user's reason for leaving out each scan, by its name."""
+        return self.exclusions.reasons([scan.name for scan in self.selection.scans])
+
+    @cached_property
+    def scans(self) -> list[Scan]:
+        """The scans to read."""
+        return [scan for scan in self.selection.scans if scan.name not in self.excluded]
 
     def covariates(self, used: Collection[str], site: str | None = None) -> pd.DataFrame:
         """A row per scan, with every covariate that the dataset has."""
         site = site or self.options.site_column or DEFAULT_SITE_COLUMN
         used = list(dict.fromkeys([*used, *self.settings.columns]))
-        return read_covariates(self.query, self.selection.scans, site, used, self.as_written)
+        return read_covariates(self.query, self.scans, site, used, self.as_written)
 
     @property
     def pooled_names(self) -> dict[str, str]:
@@ -94,7 +108,7 @@ class Plan:
 
     def identities(self) -> pd.DataFrame:
         """A row per scan that only names it, for runs that need no covariate."""
-        return pd.DataFrame({SCAN: [scan.name for scan in self.selection.scans]})
+        return pd.DataFrame({SCAN: [scan.name for scan in self.scans]})
 
 
 def make_plans(
@@ -113,7 +127,7 @@ def make_plans(
         raise UsageError("A model holds one atlas. Name it alone with `atlas`.")
     if options.nodes is not None and len(selections) > 1:
         raise UsageError("`nodes` describes one atlas. Run each `atlas` with its own table.")
-    gathered = []
+    gathered, exclusions = [], Exclusions(options.exclude)
     for selection in selections:
         if made:
             _require_same_kind(selection, made)
@@ -130,6 +144,7 @@ def make_plans(
                 _scan_settings(options, made.get("participant"), stored),
                 selection.nodes if nodes is None else read_nodes(nodes),
                 NodeOrder(tuple(made["nodes"]), MODEL) if made else None,
+                exclusions,
                 _as_written(model),
             )
         )

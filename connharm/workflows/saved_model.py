@@ -72,6 +72,13 @@ def columns_to_apply(model: Harmonizer) -> list[str]:
     return [model.site, *(model.coding_.columns if model.applies_covariates else ())]
 
 
+def admitted(model: Harmonizer, loaded: Loaded) -> Loaded:
+    """The scans, once the model is known to cover them."""
+    complete_provenance(model, loaded)
+    model.design_of(loaded.cohort.scans)
+    return loaded
+
+
 def complete_provenance(model: Harmonizer, loaded: Loaded) -> None:
     """Complete the record of a model that was saved, or extended, from Python."""
     if not model.provenance_:

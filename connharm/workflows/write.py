@@ -4,12 +4,10 @@ import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from functools import partial
-from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
 from connharm.bids.derivatives import (
     STORAGE,
@@ -23,11 +21,10 @@ from connharm.bids.derivatives import (
     read_own_json,
     source_uris,
 )
-from connharm.catalogue import METHODS, desc_label
-from connharm.cohort import PERSON, SCAN, to_matrices
+from connharm.catalogue import desc_label
+from connharm.cohort import to_matrices
 from connharm.errors import MissingInputError
 from connharm.formats.text import encode_relmat_tsv
-from connharm.results.schema import described
 from connharm.results.table import Table
 from connharm.runtime.blocks import EdgeArray, map_scan_blocks
 from connharm.runtime.files import holds, write_if_changed, write_whole
@@ -35,6 +32,7 @@ from connharm.version import __version__
 from connharm.workflows.load import Loaded
 from connharm.workflows.options import for_command_line
 from connharm.workflows.plan import node_table_path
+from connharm.workflows.record import run_record, run_tables
 from connharm.workflows.saved_model import mask_settings
 
 if TYPE_CHECKING:
@@ -43,8 +41,6 @@ if TYPE_CHECKING:
 WRITE_BLOCK_VALUES = 2**18
 Sidecar = dict[str, Any]
 logger = logging.getLogger(__name__)
-
-LIBRARIES = ("numpy", "scipy", "pandas", "scikit-learn", "numba", "matplotlib")
 
 
 def store_of(output: Path, loaded: Loaded) -> MatrixStore:
@@ -127,7 +123,7 @@ def harmonized_sidecars(store: MatrixStore, loaded: Loaded, model: Harmonizer) -
 
 def method_fields(model: Harmonizer) -> Sidecar:
     """The method and the settings that decide its results."""
-    local = ("site", "ignore_columns", "device")
+    local = ("site", "ignore_columns", "accept", "device")
     settings = {name: value for name, value in model.get_params().items() if name not in local}
     if model.preserve is None:
         settings["preserve"] = model.coding_.terms
@@ -177,75 +173,10 @@ def write_models(group: GroupStore, loaded: Loaded, models: Mapping[str, Harmoni
 def write_results(
     group: GroupStore, loaded: Loaded, models: Mapping[str, Harmonizer], tables: dict[str, Table]
 ) -> None:
-    tables = tables | _own_tables(loaded, models)
+    tables = tables | run_tables(loaded, models)
     for name, table in tables.items():
         group.write_table(name, table.reworded(for_command_line))
-    write_whole(group.record, encode_json(_record(loaded, models) | {"tables": list(tables)}))
-
-
-def _own_tables(loaded: Loaded, models: Mapping[str, Harmonizer]) -> dict[str, Table]:
-    findings = [(name, text) for name, model in models.items() for text in model.findings()]
-    for name, text in findings:
-        logger.info("%s: %s", name, text)
-    frames = {
-        "excluded": pd.DataFrame(list(loaded.excluded.items()), columns=[SCAN, "reason"]),
-        "modelfindings": pd.DataFrame(findings, columns=["method", "text"]),
-    }
-    sites = {f"model{desc_label(name)}": model.site_summary() for name, model in models.items()}
-    return described(frames) | sites
-
-
-def _record(loaded: Loaded, models: Mapping[str, Harmonizer]) -> dict[str, Any]:
-    """What ran, in as much detail as the report and its methods paragraph need."""
-    options, selection, cohort = loaded.plan.options, loaded.plan.selection, loaded.cohort
-    model, steps = next(iter(models.values())), loaded.plan.settings
-    libraries = [*LIBRARIES, *(library for name in models for library in METHODS[name].libraries)]
-    return {
-        "version": __version__,
-        "command": options.command,
-        "atlas": selection.atlas,
-        "measure": selection.measure,
-        "is_property": selection.is_property,
-        "scans": len(cohort.scans),
-        "people": cohort.scans[PERSON].nunique(),
-        "nodes": len(cohort.nodes),
-        "edges": {
-            "possible": len(model.mask_),
-            "kept": model.mask_.sum(),
-            "constant": (model.mask_ & ~model.active_).sum(),
-        },
-        "has_lengths": cohort.lengths is not None,
-        "has_hemispheres": {"L", "R"} <= set(cohort.nodes["hemisphere"]),
-        "has_ranges": not model.ranges_.estimated,
-        "methods": list(models),
-        "participant": {
-            "min_weight": steps.min_weight or None,
-            "min_fraction": steps.min_fraction or None,
-            "density": steps.density if steps.density < 1 else None,
-            "normalize": steps.normalize,
-        },
-        "settings": {
-            **mask_settings(model),
-            "site_column": model.site,
-            "preserve": [*model.coding_.terms, *[PERSON] * model.absorbs_people],
-            "not_found": model.provenance_.get("not_found", []),
-            "fit_on": options.fit_on or model.fit_on,
-            "reference_site": model.reference_site,
-            "offset": options.offset,
-            "ignore_columns": list(model.ignore_columns),
-            "evaluation": options.evaluation,
-            "seed": options.seed,
-            "model": options.model and options.model.name,
-            "added_sites": [row["site"] for row in model.site_counts_ if row["added"]],
-            "brain_age": options.brain_age,
-            "contrast": options.contrast and "{}={},{}".format(*options.contrast),
-            "clinical": options.clinical,
-            "subset": options.subset,
-        },
-        "method_settings": {name: model.get_params() for name, model in models.items()},
-        "software": {name: version(name) for name in libraries},
-        "source_datasets": sorted({scan.dataset.name for scan in loaded.scans}),
-    }
+    write_whole(group.record, encode_json(run_record(loaded, models) | {"tables": list(tables)}))
 
 
 def write_report(group: GroupStore) -> Path:
