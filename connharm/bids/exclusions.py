@@ -81,7 +81,7 @@ class Exclusions:
             logger.warning("These labels of `exclude` name no scan of this study: %s.", texts)
 
     def _match(self, scans: Collection[str]) -> Iterator[tuple[Exclusion, list[str]]]:
-        by_person = defaultdict(dict[str, dict[str, str]])
+        by_person: dict[str, dict[str, dict[str, str]]] = defaultdict(dict)
         for scan in scans if self._requests else ():
             entities = _entities(scan)
             by_person[loose_label(entities["sub"])][scan] = entities
@@ -101,9 +101,8 @@ def _with_label(
     scans: dict[str, dict[str, str]], key: str, label: str, request: Exclusion
 ) -> dict[str, dict[str, str]]:
     """The scans with this label, or else with the only one that a spreadsheet could make it of."""
-    spellings = {
-        e[key] for e in scans.values() if loose_label(e.get(key, "")) == loose_label(label)
-    }
+    written = {entities[key] for entities in scans.values() if key in entities}
+    spellings = {each for each in written if loose_label(each) == loose_label(label)}
     spellings = {label} & spellings or spellings
     if len(spellings) > 1:
         raise UsageError(

@@ -182,7 +182,8 @@ class _MatFile:
         from scipy.io import loadmat
 
         if self._is_version_4:
-            return loadmat(io.BytesIO(self.path.read_bytes()), variable_names=[name])[name]
+            content = io.BytesIO(self.path.read_bytes())
+            return loadmat(content, variable_names=[name], spmatrix=False)[name]
         return _decode(self._element(name), name)
 
     def load_recurring(self, name: str) -> Any:
@@ -233,7 +234,7 @@ def _decode(element: bytes, name: str) -> Any:
     from scipy.io import loadmat
 
     _check_matrix(memoryview(element)[8:])
-    return loadmat(io.BytesIO(_HEADER + element))[name]
+    return loadmat(io.BytesIO(_HEADER + element), spmatrix=False)[name]
 
 
 _decode_once = lru_cache(maxsize=8)(_decode)

@@ -95,6 +95,9 @@ def _upgrade_format_1(header: Header, arrays: Arrays) -> None:
     elif header["method"] == "vae":
         inner = {n.removesuffix("_of_hurdle"): a for n, a in arrays.items() if "_of_hurdle" in n}
         arrays |= {f"{name}_of_hurdle": new for name, new in _hurdle_without_scale(inner).items()}
+    elif header["method"].endswith(("combat", "covbat")):
+        # Zeros were values like any other, so every scan counted on every edge.
+        arrays["presence"] = np.ones(arrays["active"].sum())
     for unused in ("pattern_variance", "slope_noise", "unadjusted", "least_gap"):
         for name in (unused, f"{unused}_of_hurdle"):
             arrays.pop(name, None)

@@ -1,5 +1,6 @@
 """The entry point: its levels, what it skips and samples, and that workers change nothing."""
 
+import re
 import subprocess
 import sys
 from dataclasses import replace
@@ -271,13 +272,14 @@ def evaluated_on_real_data(real_cohort, methods, preserve):
     for figure in ("retest_id", "sex_auc"):
         assert_allclose(summary.loc[figure]["after"], summary.loc[figure]["before"], atol=0.05)
     warned = pick(tables["findings"].rows, topic="site effect", severity="warning")
-    return summary.loc["site_auc"]["after"], set(warned["method"])
+    return summary.loc["site_auc"]["after"], warned.set_index("method")["text"]
 
 
 def test_on_real_data_hurdle_hides_the_site(real_cohort):
     auc, warned = evaluated_on_real_data(real_cohort, ["hurdle"], [])
     assert auc["hurdle"] < 0.75
-    assert not warned
+    # The smallest site, whose people are the oldest, is the exception, and must be named.
+    assert re.search(r"Still easy to tell: KKI2009 \(0\.\d+\)\.", warned["hurdle"])
 
 
 def test_on_real_data_the_site_effect_that_is_left_with_age_is_reported(real_cohort):
@@ -286,4 +288,4 @@ def test_on_real_data_the_site_effect_that_is_left_with_age_is_reported(real_coh
     # The sites differ in age, so the error of an unbiased slope stays as a site effect.
     assert auc["hurdle"] < 0.8
     assert auc.drop("hurdle").min() > 0.94
-    assert warned == set(methods)
+    assert set(warned.index) == set(methods)
