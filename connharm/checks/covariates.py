@@ -7,6 +7,7 @@ import pandas as pd
 from scipy.special import chdtrc
 
 from connharm.design.columns import level_text
+from connharm.design.disclosure import without_rare_levels
 from connharm.design.matrix import Design
 from connharm.design.terms import DEFAULT_TERMS, is_diagnosis_like
 from connharm.errors import DataError, itemized
@@ -42,7 +43,7 @@ def people_by_site(scans: pd.DataFrame, design: Design, protected: Collection[st
 def totals(counts: PeopleBySite) -> dict[str, dict[str, float]]:
     """The totals over sites, which a model keeps in order to check the sites added later."""
     return {
-        column: {level: round(sum(people), 3) for level, people in sorted(levels.items())}
+        column: without_rare_levels({level: sum(people) for level, people in levels.items()})
         for column, levels in counts.items()
     }
 
@@ -54,7 +55,7 @@ def with_fitted_people(counts: PeopleBySite, earlier: dict[str, dict[str, float]
     """
     joint: PeopleBySite = {}
     for column, levels in counts.items():
-        own = totals(counts)[column]
+        own = {level: sum(people) for level, people in sorted(levels.items())}
         known = earlier.get(column) or {max(own, key=own.__getitem__): sum(own.values())}
         nobody = [0.0] * len(next(iter(levels.values())))
         joint[column] = {

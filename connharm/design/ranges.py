@@ -11,7 +11,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from connharm.design.columns import numbers_of, scan_name
+from connharm.design.columns import numbers_of, people_of, scan_name
+from connharm.design.disclosure import FEWEST_SUMMARISED
 from connharm.errors import quoted
 
 # The lowest and the highest value, by column.
@@ -48,13 +49,17 @@ class Ranges:
         return cls({column: _around(values, np.ptp(values)) for column, values in numbers.items()})
 
     def with_sites(self, scans: pd.DataFrame, sites: np.ndarray) -> Ranges:
-        """Add the ranges of these scans' sites, which are given by name."""
+        """Add the ranges of these scans' sites, which are given by name.
+
+        A site of very few people gets none, since it would be their own values.
+        """
+        people = pd.Series(people_of(scans)).groupby(sites).nunique()
         added = {
             site: {
                 column: _around(numbers_of(scans[sites == site], column), high - low)
                 for column, (low, high) in self.fitted.items()
             }
-            for site in np.unique(sites).tolist()
+            for site in people.index[people >= FEWEST_SUMMARISED]
         }
         return replace(self, sites=self.sites | added)
 

@@ -11,6 +11,7 @@ from connharm.checks.covariates import MOST_LEVELS
 from connharm.cohort import PERSON, SCAN, edge_nodes
 from connharm.design.columns import level_text
 from connharm.design.demographics import AGE, KINDS, column_if_clear, kind_of
+from connharm.design.disclosure import summary_of_numbers, with_rare_levels_pooled
 from connharm.design.terms import is_diagnosis_like, parse_condition
 from connharm.evaluation.splits import Sample, spread_over_sites
 from connharm.evaluation.study import Rows, Study, inside, labelled, skipped
@@ -155,14 +156,19 @@ def _values(study: Study, column: str) -> np.ndarray:
 
 
 def _by_site(values: np.ndarray, sample: Sample) -> pd.DataFrame:
-    site = pd.Categorical.from_codes(sample.site, pd.Index(sample.sites))
-    grouped = pd.Series(values, name="level").groupby(site, observed=True)
-    if values.dtype == float:
-        rows = grouped.agg(people="size", mean="mean", sd="std", min="min", max="max")
-    else:
-        rows = grouped.value_counts().sort_index().to_frame("people").reset_index("level")
-        rows["share"] = rows["people"] / rows["people"].groupby(level=0).transform("sum")
-    return rows.assign(site=rows.index.astype(str)).reset_index(drop=True)
+    rows: list[dict[str, object]] = []
+    for code in np.unique(sample.site):
+        site, own = sample.sites[code], pd.Series(values[sample.site == code])
+        if values.dtype == float:
+            rows.append({"site": site, "people": len(own), **summary_of_numbers(own)})
+        else:
+            rows += (
+                {"site": site, "level": level, "people": people, "share": people / len(own)}
+                for level, people in with_rare_levels_pooled(
+                    own.value_counts().sort_index()
+                ).items()
+            )
+    return pd.DataFrame(rows)
 
 
 def _association(values: np.ndarray, site: np.ndarray) -> dict[str, object]:

@@ -187,17 +187,21 @@ EVALUATION_TABLES = {
     ),
     "covariates": Schema(
         "Age, sex, the preserved columns and diagnosis-like columns by site, over each person's "
-        "first scan there. A number has one row per site, and a category one per level.",
+        "first scan there. A number has one row per site, and a category one per level. "
+        "Summaries of fewer than five people are withheld.",
         {
             "column": "The covariate.",
             **_SITE,
-            "level": "The category's level; missing for a number.",
+            "level": (
+                "The category's level; missing for a number. (withheld) pools the levels of fewer "
+                "than five people, and the next rarest where the total would give them away."
+            ),
             "people": "People with this level, or with a value.",
             "share": "This level's share of the site's people who have a value.",
             "mean": "The number's mean.",
             "sd": "Its standard deviation.",
-            "min": "Its lowest value.",
-            "max": "Its highest value.",
+            "min": "A round number at or below its lowest value.",
+            "max": "A round number at or above its highest value.",
         },
     ),
     "confounding": Schema(

@@ -6,6 +6,7 @@ from functools import partial
 import pandas as pd
 
 from connharm.catalogue import METHODS, desc_label
+from connharm.design.disclosure import FEWEST_SUMMARISED, WITHHELD
 from connharm.report.plots.scatter import scatters, strips
 from connharm.report.sections.items import Chart, Format, Item, Section, listing
 from connharm.results.record import Results
@@ -22,7 +23,10 @@ def _sites(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
     for covariate, cells in _covariates_by_site(results).items():
         rows = rows.assign(**{f"covariate {covariate}": rows["site"].map(cells)})
         columns[f"covariate {covariate}"] = covariate
-    caption = "Numbers are the mean ± SD and the range, over people."
+    caption = (
+        "Numbers are the mean ± SD and the range, rounded outwards, over people. What would "
+        "describe fewer than five people is withheld."
+    )
     yield listing(results, "sites", rows, "The sites", caption, columns)
 
 
@@ -41,6 +45,8 @@ def _covariates_by_site(results: Results) -> dict[str, dict[str, str]]:
 
 def _covariate_cell(row: dict) -> str:
     if pd.isna(row["mean"]):
+        if pd.isna(row["share"]) or (row["level"], row["share"]) == (WITHHELD, 1):
+            return WITHHELD
         return f"{percent(row['share'])} {row['level']}"
     mean, sd, low, high = (number(row[name]) for name in ("mean", "sd", "min", "max"))
     return f"{mean} ± {sd} ({low} to {high})"
@@ -48,13 +54,14 @@ def _covariate_cell(row: dict) -> str:
 
 def _ages(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
     rows = rows[rows["method"] == UNHARMONIZED].drop_duplicates(["participant_id", "site"])
-    rows = results.by_site(rows.dropna(subset="age"))
+    rows = rows.dropna(subset="age")
+    rows = results.by_site(rows[rows.groupby("site")["age"].transform("size") >= FEWEST_SUMMARISED])
     if rows["age"].nunique() > 1:
         points = rows.assign(lane=rows["site"], name=rows["scan_id"])
         yield Chart(
             "ages",
             "Age by site",
-            "One point per person, at their first scan there.",
+            "One point per person, at their first scan there. Sites of under five are left out.",
             "Ranges that overlap. Where they do not, no method can tell age from site.",
             partial(strips, rows=points, values={"age": "Age"}, headed=False),
         )
