@@ -34,6 +34,8 @@ METHODS = {
 DEFAULT_METHOD = "hurdle"
 # A method has inflated a weight that it raises to this many times the edge's largest input.
 INFLATION = 10
+# The column "site × scanner" holds each scan's combination of those two.
+SITE_JOINER = " × "
 
 # Each check before the fit, and what its failure means, as a methods section would say it.
 CHECKS = {

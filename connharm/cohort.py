@@ -32,6 +32,9 @@ class Cohort:
         Mean streamline lengths in millimetres, shaped as ``edges``, if the producer gave them.
     counts
         Streamline counts, shaped as ``edges``, if the weights are a property such as FA.
+    failed
+        Marks the failed scans, from which no mask or model learns. None until the cohort has
+        been checked.
     """
 
     edges: EdgeArray
@@ -39,6 +42,7 @@ class Cohort:
     nodes: pd.DataFrame
     lengths: EdgeArray | None = None
     counts: EdgeArray | None = None
+    failed: np.ndarray | None = None
 
     @property
     def amounts(self) -> EdgeArray:
@@ -62,19 +66,27 @@ class Cohort:
     def select(self, rows: np.ndarray) -> Cohort:
         """The cohort of the scans given by a mask or by positions."""
         lengths, counts = (None if a is None else a[rows] for a in (self.lengths, self.counts))
+        failed = None if self.failed is None else self.failed[rows]
         scans = self.scans.iloc[rows].reset_index(drop=True)
-        return Cohort(self.edges[rows], scans, self.nodes, lengths, counts)
+        return Cohort(self.edges[rows], scans, self.nodes, lengths, counts, failed)
+
+    def without_failed(self) -> Cohort:
+        return self if self.failed is None or not self.failed.any() else self.select(~self.failed)
+
+
+def is_triangle(edge_count: int) -> bool:
+    """Whether this many edges are the upper triangle of a square matrix."""
+    return isqrt(1 + 8 * edge_count) ** 2 == 1 + 8 * edge_count
 
 
 def node_count(edge_count: int) -> int:
     """The number of nodes whose upper triangle has this many edges."""
-    nodes = (1 + isqrt(1 + 8 * edge_count)) // 2
-    if nodes * (nodes - 1) // 2 != edge_count:
+    if not is_triangle(edge_count):
         raise DataError(
             f"{edge_count} edges are not the upper triangle of a square matrix. "
             "Pass every edge, with zeros for the absent ones."
         )
-    return nodes
+    return (1 + isqrt(1 + 8 * edge_count)) // 2
 
 
 @lru_cache(maxsize=4)

@@ -14,6 +14,8 @@ SIGNIFICANCE = 0.05
 CHANCE = 0.5
 # What is left of a column counts as rounding error below this share of its size.
 NEGLIGIBLE = 1e-10
+MAD_TO_SD = 1.4826
+LEAST_SPREAD = 0.02
 
 
 class Anova(NamedTuple):
@@ -163,6 +165,19 @@ def adjusted_d(values: np.ndarray, first: np.ndarray, covariates: np.ndarray) ->
     whole = basis(np.hstack([covariates, own]))
     variance = ratio(squares(residuals(values, whole)), len(first) - whole.shape[1])
     return ratio(own[:, 0] @ values, squares(own) * np.sqrt(variance))
+
+
+def robust_deviations(values: np.ndarray, groups: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's offsets from its group's medians, and those over a robust standard deviation.
+
+    The values are logarithms, or on a like scale, on which a spread under 2% is of no account.
+    """
+    frame = pd.DataFrame(values)
+    offsets = frame - frame.groupby(groups).transform("median")
+    # A small group's own spread is often too small by chance, so that of all rows is the least.
+    own, pooled = offsets.abs().groupby(groups).transform("median"), offsets.abs().median()
+    spread = (MAD_TO_SD * own.clip(pooled, axis=1)).clip(LEAST_SPREAD)
+    return offsets.to_numpy(), (offsets / spread).to_numpy()
 
 
 def ranks(values: np.ndarray) -> np.ndarray:

@@ -49,7 +49,7 @@ def small_cohort(sizes=(10, 9, 8), nodes=12, **settings):
     return replace(cohort, lengths=None)
 
 
-def with_scans(cohort, **columns):
+def with_scans(cohort, /, **columns):
     return replace(cohort, scans=cohort.scans.assign(**columns))
 
 

@@ -35,7 +35,9 @@ def test_a_figure_holds_only_inside_both_limits():
 
 
 def test_a_trial_holds_and_a_refusal_is_a_miss():
-    (figure,) = trials.run_trials(["one_bad_scan"], COHORT, [0], "gamma-glm")
+    # The bad scan is left out of the mask, which in a small cohort changes it as any scan would.
+    large = small_cohort((200, 100), nodes=14)
+    (figure,) = trials.run_trials(["one_bad_scan"], large, [0], "gamma-glm")
     assert figure.value == 1 and figure.holds
     (figure,) = trials.run_trials(["one_bad_scan"], with_scans(COHORT, site="A"), [0], "gamma-glm")
     assert not figure.holds and "exited with 65" in figure.detail

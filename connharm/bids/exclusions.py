@@ -23,7 +23,6 @@ from connharm.formats.sheets import is_sheet, read_sheet
 
 logger = logging.getLogger(__name__)
 
-NO_REASON = "No reason was given."
 _ID_COLUMNS = (SCAN, "scan", *PERSON_COLUMNS)
 _REASON_COLUMNS = ("reason", "reasons", "exclusion_reason", "why", "comment", "note", "notes")
 # With one of these, a table may also list scans that are to stay.
@@ -36,7 +35,7 @@ class Exclusion(NamedTuple):
 
     text: str
     entities: dict[str, str]
-    reason: str = NO_REASON
+    reason: str = ""
     file: Path | None = None
 
     @classmethod
@@ -46,7 +45,7 @@ class Exclusion(NamedTuple):
         if not re.search(r"[_/][a-z]+-", name):
             entities = {"sub": name.removeprefix("sub-")}
         reason = reason.strip(' \t,;"')
-        return cls(text, entities, NO_REASON if reason.lower() in BLANKS else reason, file)
+        return cls(text, entities, "" if reason.lower() in BLANKS else reason, file)
 
 
 class Exclusions:
@@ -60,14 +59,17 @@ class Exclusions:
         found = {scan: request.reason for request, named in self._match(scans) for scan in named}
         return dict(sorted(found.items()))
 
-    def require_known(self, scans: Collection[str], absent_people: Collection[str]) -> None:
+    def require_known(self, scans: Collection[str], is_whole_study: bool) -> None:
         """Stop at a label that names nobody, since a scan meant to go would then stay.
 
-        A file may serve several studies, so it need only name somebody.
+        A file may serve several studies, so it need only name somebody. Where the scans are only
+        a part of the study, no label need.
         """
-        unknown = [request for request, named in self._match([*scans, *absent_people]) if not named]
+        unknown = [request for request, named in self._match(scans) if not named]
         useful = {request.file for request in self._requests if request not in unknown} - {None}
-        if wrong := [request for request in unknown if request.file not in useful]:
+        if wrong := [
+            request for request in unknown if is_whole_study and request.file not in useful
+        ]:
             names = {*scans, *(scan.partition("_")[0] for scan in scans)}
             raise UsageError(
                 itemized(
@@ -78,7 +80,7 @@ class Exclusions:
             )
         if unknown:
             texts = quoted((request.text for request in unknown), most=len(unknown))
-            logger.warning("These labels of `exclude` name no scan of this study: %s.", texts)
+            logger.warning("These labels of `exclude` name no scan of this run: %s.", texts)
 
     def _match(self, scans: Collection[str]) -> Iterator[tuple[Exclusion, list[str]]]:
         by_person: dict[str, dict[str, dict[str, str]]] = defaultdict(dict)

@@ -64,8 +64,27 @@ class MatchedTable:
         return self.files[row] if self.files else self.sheet.path
 
 
-def find_tables(query: Query, scans: Sequence[Scan], site_column: str) -> Iterator[MatchedTable]:
-    """Read participants.tsv, sessions files and phenotype/, and then `Query.covariates`."""
+def unscanned_people(query: Query, scans: Sequence[Scan], site_column: str) -> dict[str, str]:
+    """The people whom a table of participants lists without a scan, each with its file's name."""
+    found: dict[str, str] = {}
+    for table in find_tables(query, scans, site_column, only_lists=True):
+        labels = labels_in(table.sheet, table.sheet.find(*PERSON_COLUMNS), "sub")
+        scanned = {labels[row] for _, row in table.pairs} | {s.source_participant for s in scans}
+        for label, row in zip(labels, table.sheet.rows, strict=True):
+            is_note = label.startswith("#") or (len(row) > 1 and not "".join(row[1:]))
+            if label and label not in scanned and not is_note:
+                found.setdefault(f"sub-{label}", table.sheet.path.name)
+    return dict(sorted(found.items()))
+
+
+def find_tables(
+    query: Query, scans: Sequence[Scan], site_column: str, only_lists: bool = False
+) -> Iterator[MatchedTable]:
+    """Read participants.tsv, sessions files and phenotype/, and then `Query.covariates`.
+
+    ``only_lists`` leaves out the sessions files and phenotype/, which say who was seen, not who
+    takes part.
+    """
     given = input_folders(query)
     covered: dict[Path, dict[int, Scan]] = defaultdict(dict)
     by_dataset: dict[str, dict[int, Scan]] = defaultdict(dict)
@@ -79,14 +98,15 @@ def find_tables(query: Query, scans: Sequence[Scan], site_column: str) -> Iterat
     extra = absolute(query.covariates) if query.covariates else None
     for folder, members in covered.items():
         owner = _owner(folder, given)
-        paths = [folder / "participants.tsv", folder / "sessions.tsv"]
-        for path in [*paths, *sorted(folder.glob("phenotype/[!.]*.tsv"))]:
+        others = [folder / "sessions.tsv", *sorted(folder.glob("phenotype/[!.]*.tsv"))]
+        for path in [folder / "participants.tsv", *others * (not only_lists)]:
             if os.path.lexists(path) and path != extra:
                 yield _people_table(path, members, owner, site_column)
-        yield from _sessions_tables(folder, members, owner)
+        if not only_lists:
+            yield from _sessions_tables(folder, members, owner)
     if extra:
         table = _people_table(extra, dict(enumerate(scans)), None, site_column)
-        if scans and not table.pairs:
+        if scans and not table.pairs and not only_lists:
             logger.warning(
                 "No row of %s is for any of the scans, such as %s.", extra, scans[0].name
             )

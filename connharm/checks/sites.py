@@ -62,8 +62,8 @@ def require_enough_people(design: Design, fit_on: str | None) -> None:
             itemized(
                 f"A site needs at least {FEWEST_PEOPLE} {who}{among}, and these have fewer:",
                 problems,
-                "Check the spelling of the site, add people to it, or leave its scans out "
-                "(`participant_label`).",
+                "Failed scans do not count. Check the spelling of the site, add people to it, or "
+                "leave its scans out (`exclude`).",
             )
         )
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from connharm.catalogue import CHECKS, DEFAULT_METHOD, METHODS
+from connharm.catalogue import CHECKS, DEFAULT_METHOD, METHODS, SITE_JOINER
 from connharm.cli import values
 from connharm.cli.reference import boutiques_descriptor, options_page
 from connharm.errors import LevelError, UsageError, choices, near_match
@@ -230,9 +230,10 @@ def _harmonization(add: Any) -> None:
     )
     add(
         "--site-column",
+        nargs="+",
         metavar="COLUMN",
-        help="The column, or field of the raw DWI sidecars, that names each scan's site. "
-        f"Default: {DEFAULT_SITE_COLUMN}.",
+        help="The column, or field of the raw DWI sidecars, that names each scan's site. With "
+        f"several, each combination is a site. Default: {DEFAULT_SITE_COLUMN}.",
     )
     add(
         "--preserve",
@@ -399,6 +400,8 @@ def parse(arguments: Sequence[str]) -> Options:
     }
     if given.get("preserve") == ("none",):
         given["preserve"] = ()
+    if "site_column" in given:
+        given["site_column"] = SITE_JOINER.join(given["site_column"])
     options = Options(**given, command=shlex.join(["connharm", *arguments]))
     if options.add_sites and (options.model is None or options.analysis_level != "group"):
         parser.error("--add-sites extends a --model, at the group level. Give both.")

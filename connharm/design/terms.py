@@ -18,8 +18,14 @@ _CALL = re.compile(r"(\w+)\(\s*(.+?)\s*(?:,\s*(?:df\s*=\s*)?(\d+)\s*)?\)")
 _POWER = re.compile(r"(.+?)\s*\^\s*(.*)")
 _FUNCTIONS = {"spline": "spline", "log": "log", "category": "category", "c": "category"}
 _DIAGNOSIS_WORD = re.compile(
-    "group|grp|diagnos.*|diag|dx|condition|patient|case|control|disease|disorder|pathology"
-    "|asd|autism|adhd|mci|dementia|schizophrenia|scz|mdd|tbi"
+    "(study|subject|research|clinical|patient|dx)?(group|grp)|diagnos.*|diag|dx|condition|patient"
+    "|case|control|casecontrol|casectrl|disease|disorder|pathology|asd|autism|adhd|mci|dementia"
+    "|schizophrenia|scz|mdd|tbi"
+)
+# These also name scores and durations, as pd_years does, so they count only on their own.
+_DISEASE = re.compile(
+    "ad|als|bd|bipolar|depression|dlb|epilepsy|ftd|hd|hiv|ms|ocd|pd|parkinsons?|psychosis|ptsd"
+    "|stroke|sz|tle|affected"
 )
 _OTHER_TOPICS = frozenset(("age", "id", "date", "site", "scanner", "quality", "number"))
 
@@ -98,5 +104,6 @@ def parse_condition(text: str) -> tuple[str, str]:
 def is_diagnosis_like(column: str) -> bool:
     """Whether a column's name suggests that it tells patients from controls."""
     words = {word.lower() for word in re.findall(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+", column)}
-    suggestive = words == {"status"} or any(map(_DIAGNOSIS_WORD.fullmatch, words))
+    is_disease = _DISEASE.fullmatch(" ".join(words - {"has", "is", "status"}))
+    suggestive = words == {"status"} or any([is_disease, *map(_DIAGNOSIS_WORD.fullmatch, words)])
     return suggestive and not words & _OTHER_TOPICS

@@ -5,18 +5,19 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-from scipy import sparse, special
+from scipy import sparse
 
-from connharm.checks.covariates import MOST_LEVELS
+from connharm.checks.diagnoses import is_diagnosis
 from connharm.cohort import PERSON, SCAN, edge_nodes
 from connharm.design.columns import level_text
 from connharm.design.demographics import AGE, KINDS, column_if_clear, kind_of
 from connharm.design.disclosure import summary_of_numbers, with_rare_levels_pooled
 from connharm.design.terms import is_diagnosis_like, parse_condition
+from connharm.evaluation.confounders import association, describe_other_columns
 from connharm.evaluation.splits import Sample, spread_over_sites
 from connharm.evaluation.study import Rows, Study, inside, labelled, skipped
 from connharm.results.table import UNHARMONIZED
-from connharm.stats import anova, correlations, count_dropped, indicators, ratio
+from connharm.stats import correlations, count_dropped, ratio, robust_deviations
 
 if TYPE_CHECKING:
     from connharm.methods import Harmonizer
@@ -24,9 +25,6 @@ if TYPE_CHECKING:
 TYPICAL_SCANS = 200
 OUTLIER_Z = 5
 FEWEST_FOR_OUTLIERS = 5
-MAD_TO_SD = 1.4826
-# A spread below this is too small to matter, as where scans were normalised by their total.
-LEAST_SPREAD = 0.02
 
 
 def describe_cohort(study: Study) -> Rows:
@@ -54,7 +52,8 @@ def describe_scans(study: Study) -> Rows:
             np.maximum(highest, largest, out=highest)
         counts = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         if method == UNHARMONIZED:
-            known = np.maximum(known, highest)
+            known, described = np.maximum(known, highest), _columns_of_interest(study)
+            results += describe_other_columns(study, described, counts["total_weight"])
         scans = _scans(counts, study)
         tables = [
             ("scans", scans),
@@ -115,7 +114,7 @@ def _covariates(study: Study) -> Rows:
         results.append(("covariates", rows.assign(column=column)))
         values, site = values[once & known], sample.site[once & known]
         if len(set(site)) > 1 and len(set(values)) > 1:
-            row = {"column": column, "protected": protected, **_association(values, site)}
+            row = {"column": column, "protected": protected, **association(values, site)}
             results.append(("confounding", pd.DataFrame([row])))
     if all(name != "confounding" for name, _ in results):
         text = "It needs two sites, and age, sex or a preserved column that varies."
@@ -130,12 +129,11 @@ def _columns_of_interest(study: Study) -> dict[str, str]:
     demographics = [column_if_clear(scans, kind, model.coding_.columns) for kind in KINDS]
     columns = {}
     for name in scans.columns.difference([model.site, PERSON, SCAN], sort=False):
-        is_diagnosis = is_diagnosis_like(str(name)) and scans[name].nunique() <= MOST_LEVELS
         if name in model.coding_.columns:
             columns[name] = "preserved"
         elif name == fitted_on:
             columns[name] = "fitted on"
-        elif is_diagnosis or name in demographics:
+        elif name in demographics or is_diagnosis(scans[name], study.sample.site):
             columns[name] = "no"
     return {name: how for name, how in columns.items() if scans[name].notna().any()}
 
@@ -169,20 +167,6 @@ def _by_site(values: np.ndarray, sample: Sample) -> pd.DataFrame:
                 ).items()
             )
     return pd.DataFrame(rows)
-
-
-def _association(values: np.ndarray, site: np.ndarray) -> dict[str, object]:
-    if values.dtype == float:
-        test = anova(values[:, None], site)
-        kind, share, p = "number", test.share[0], test.p[0]
-    else:
-        levels = indicators(values)
-        shares = anova(levels, site).share
-        # Pearson's statistic is this weighted sum of the levels' explained shares.
-        statistic = len(site) * (shares * (1 - levels.mean(axis=0))).sum()
-        freedom = (len(shares) - 1) * (len(set(site)) - 1)
-        kind, share, p = "category", shares.max(), special.chdtrc(freedom, statistic)
-    return {"kind": kind, "people": len(site), "share_explained": share, "p": p}
 
 
 def _incidence(mask: np.ndarray, nodes: int) -> sparse.csr_array:
@@ -239,6 +223,7 @@ def _scans(counts: dict[str, np.ndarray], study: Study) -> pd.DataFrame:
             "zeroed_edges": counts["dropped_edges"],
             "zeroed_weight_share": ratio(counts["dropped_weight"], counts["weight"]),
             "inflated_edges": counts["inflated_edges"],
+            "failed": False if study.cohort.failed is None else study.cohort.failed,
         }
     )
     return scans.assign(**_outliers(scans, sample))
@@ -253,10 +238,7 @@ def _outliers(scans: pd.DataFrame, sample: Sample) -> dict[str, pd.Series]:
             "similarity": np.arctanh(scans["similarity"].fillna(0).clip(-0.999, 0.999)),
         }
     )
-    offsets = traits - traits.groupby(sample.site).transform("median")
-    # A small site's own spread is often too small by chance, so the cohort's is the least.
-    own, pooled = offsets.abs().groupby(sample.site).transform("median"), offsets.abs().median()
-    z = offsets / (MAD_TO_SD * own.clip(pooled, axis=1)).clip(LEAST_SPREAD)
+    z = pd.DataFrame(robust_deviations(traits.to_numpy(), sample.site)[1], columns=traits.columns)
     z = z.abs().assign(similarity=-z["similarity"])
     largest = z.max(axis=1).where(sample.scans_per_site[sample.site] >= FEWEST_FOR_OUTLIERS)
     return {"outlier_z": largest, "outlier": z.idxmax(axis=1).where(largest > OUTLIER_Z)}

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from connharm.checks.screening import with_failed_scans
 from connharm.checks.sites import FEWEST_PEOPLE
 from connharm.cohort import Cohort
 from connharm.errors import UsageError, choices, quoted
@@ -83,7 +84,10 @@ def evaluate(
         raise UsageError(f"There is no evaluation level {level!r}. {choices(level, LEVELS)}")
     if not models:
         raise UsageError("There is nothing to evaluate. Give at least one fitted model.")
-    sample, results = sample_for(cohort, next(iter(models.values())))
+    first = next(iter(models.values()))
+    if cohort.failed is None:
+        cohort = with_failed_scans(cohort, first.site, first.accept)
+    sample, results = sample_for(cohort, first)
     budget = BUDGETS.get(level, BUDGETS["standard"])
     threshold = ConsistencyThreshold.of(consistency)
     study = Study(cohort, dict(models), sample, budget, threshold, seed, refit)

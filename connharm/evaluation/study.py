@@ -121,6 +121,9 @@ def sample_for(cohort: Cohort, model: Harmonizer) -> tuple[Sample, Rows]:
             "sites may truly differ in their other people."
         )
         notes += note("site effects", "restricted", text)
+    if cohort.failed is not None and cohort.failed.any():
+        eligible = eligible & ~cohort.failed
+        notes += note("site effects", "restricted", "Site effects are not judged on failed scans.")
     try:
         coded = model.coding_.encode(scans[eligible])
     except ConnharmError:

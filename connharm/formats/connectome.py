@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from connharm.checks.failure import Failure
+from connharm.checks.scans import LEAST_MUTUAL
 from connharm.errors import DataError
 
 
@@ -41,11 +43,14 @@ class Connectome:
         The node names, or None if the producer gives none.
     sized
         False for an edge list, whose matrix reaches only to its largest node id.
+    failures
+        The checks that the stored matrix failed. It was read as if they were accepted.
     """
 
     matrix: np.ndarray
     labels: tuple[str, ...] | None = None
     sized: bool = True
+    failures: tuple[Failure, ...] = ()
 
 
 class Content(NamedTuple):
@@ -56,7 +61,11 @@ class Content(NamedTuple):
     atlas: str | None = None
 
 
-class EmptyConnectomeError(DataError):
+class IncompleteConnectomeError(DataError):
+    """A scan's matrix lacks values, so that `exclude_incomplete` may leave it out."""
+
+
+class EmptyConnectomeError(IncompleteConnectomeError):
     """A scan's matrix is absent from its file, empty or all zero."""
 
 
@@ -74,7 +83,8 @@ def distinct_labels(labels: Sequence[str]) -> tuple[str, ...]:
 def fill_matrix(path: Path, ends: np.ndarray, weights: np.ndarray, nodes: int) -> np.ndarray:
     """Place weights, (edges,), at zero-based ends, (edges, 2).
 
-    Edges that are each listed once fill a triangle, whichever end comes first.
+    Edges that are each listed once fill a triangle, whichever end comes first. A few that are
+    listed both ways are then stray cells.
     """
     cells = ends[:, 0] * nodes + ends[:, 1]
     listed = np.bincount(cells, minlength=nodes * nodes).reshape(nodes, nodes)
@@ -82,8 +92,9 @@ def fill_matrix(path: Path, ends: np.ndarray, weights: np.ndarray, nodes: int) -
         first, second = np.argwhere(listed > 1)[0] + 1
         raise DataError(f"{path} lists the edge {first}–{second} twice. Keep one row per edge.")
     np.fill_diagonal(listed, 0)
-    if not listed[ends[:, 1], ends[:, 0]].any():
-        cells = np.minimum(cells, ends[:, 1] * nodes + ends[:, 0])
+    is_mutual = listed[ends[:, 1], ends[:, 0]] > 0
+    if is_mutual.sum() < LEAST_MUTUAL * len(ends):
+        cells = np.where(is_mutual, cells, np.minimum(cells, ends[:, 1] * nodes + ends[:, 0]))
     matrix = np.zeros(nodes * nodes)
     matrix[cells] = weights
     return matrix.reshape(nodes, nodes)

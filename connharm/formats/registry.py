@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from connharm.checks.scans import check_triangles
 from connharm.cohort import symmetrized, to_matrices
 from connharm.errors import DataError
 from connharm.formats.access import check_shape, opening
@@ -13,6 +14,7 @@ from connharm.formats.connectome import (
     Connectome,
     Content,
     EmptyConnectomeError,
+    IncompleteConnectomeError,
     MatrixSource,
     distinct_labels,
 )
@@ -68,10 +70,10 @@ def read_connectome(source: MatrixSource) -> Connectome:
 
     Raises
     ------
-    EmptyConnectomeError
-        The matrix is absent from the file, empty or all zero.
+    IncompleteConnectomeError
+        The matrix is absent from the file, empty or all zero, or holds NaN.
     DataError, LimitError, MissingInputError
-        The file is damaged or has a NaN, infinite or negative weight; is too large; is not there.
+        The file is damaged or has an infinite or negative weight; is too large; is not there.
     """
     with opening(source.path) as size:
         _require_content(source.path, size)
@@ -80,9 +82,11 @@ def read_connectome(source: MatrixSource) -> Connectome:
     matrix = np.array(stored.matrix, dtype=float, order="C")
     np.fill_diagonal(matrix, 0)
     _check_weights(source, matrix, stored.labels)
-    if not np.array_equal(matrix, matrix.T):
-        matrix = to_matrices(symmetrized(matrix))
-    return Connectome(matrix, stored.labels and distinct_labels(stored.labels), stored.sized)
+    labels = stored.labels and distinct_labels(stored.labels)
+    if np.array_equal(matrix, matrix.T):
+        return Connectome(matrix, labels, stored.sized)
+    failures = tuple(check_triangles(matrix, str(source.path), labels))
+    return Connectome(to_matrices(symmetrized(matrix)), labels, stored.sized, failures)
 
 
 def list_contents(path: Path, format: str) -> list[Content]:
@@ -118,7 +122,8 @@ def _check_weights(
         row, column = cells[0]
         names = f" ({labels[row]!r} to {labels[column]!r})" if labels else ""
         others = f", and {len(cells) - 1} more such cells" if len(cells) > 1 else ""
-        raise DataError(
+        is_gap = np.isnan(matrix[tuple(cells.T)]).all()
+        raise (IncompleteConnectomeError if is_gap else DataError)(
             f"{where} has {matrix[row, column]:g} in row {row + 1}, column {column + 1}{names}"
             f"{others}. Weights must be finite and not negative: write 0 for an absent edge."
         )

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from connharm.checks.scans import check_triangles
 from connharm.cohort import edge_nodes, node_count, symmetrized, to_edges, to_matrices
 from connharm.errors import DataError, UsageError, choices, itemized, quoted
 from connharm.graph.communities import Partition, assortativity, clustering, louvain, rich_club
@@ -191,15 +192,17 @@ def _read_block(
 ) -> tuple[np.ndarray, np.ndarray | None, list[str]]:
     """Return the weights and lengths as float edges, and a line for each fault of each scan."""
     weights = np.ascontiguousarray(weights, np.float64)
-    edges, is_bad = weights, ~((weights >= 0) & (weights < np.inf))
+    edges, is_bad, halved = weights, ~((weights >= 0) & (weights < np.inf)), []
     if weights.ndim == 3:
+        for scan, matrix in zip(scans, weights, strict=True):
+            halved += [f"{f.seen}\n    {f.remedy}" for f in check_triangles(matrix, f"scan {scan}")]
         edges, is_bad = symmetrized(weights), to_edges(is_bad | is_bad.swapaxes(1, 2))
     faults = {"a weight is negative or not finite": is_bad}
     if lengths is not None:
         lengths = _edge_lengths(np.ascontiguousarray(lengths, np.float64))
         has_length = (lengths > 0) & (lengths < np.inf)
         faults["an edge has weight but no positive length"] = (edges > 0) & ~has_length
-    return edges, lengths, list(_described(scans, faults))
+    return edges, lengths, [*_described(scans, faults), *halved]
 
 
 def _edge_lengths(block: np.ndarray) -> np.ndarray:

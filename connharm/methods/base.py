@@ -14,8 +14,11 @@ from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted
 
 from connharm.catalogue import INFLATION
-from connharm.checks import covariates as diagnoses
-from connharm.checks import sites
+from connharm.checks import diagnoses, sites
+from connharm.checks.covariates import codes_of_sex
+from connharm.checks.profiles import Baseline, Magnitude, profiles_of
+from connharm.checks.scans import are_weights, refuse_bad_weights
+from connharm.checks.screening import Purpose, Screening, accepts_all
 from connharm.cohort import PERSON
 from connharm.design import Coding, Design, Ranges, people_of, rows_where
 from connharm.design.columns import (
@@ -25,16 +28,17 @@ from connharm.design.columns import (
     refuse_respellings,
     require_columns,
 )
+from connharm.design.demographics import default_terms
 from connharm.design.ranges import Outside
-from connharm.design.terms import parse_condition
+from connharm.design.terms import columns_of, parse_condition
 from connharm.errors import DataError, ModelError, UsageError, choices
 from connharm.methods.model_file import write_model_file
 from connharm.methods.training_set import EdgeSummary, TrainingSet
 from connharm.methods.transformer import (
     EdgeTransformer,
-    are_weights,
-    refuse_bad_weights,
+    as_list,
     shaped_like,
+    unlabelled_cohort,
 )
 from connharm.results.schema import SCHEMAS
 from connharm.results.table import Table
@@ -66,6 +70,8 @@ class Harmonizer(EdgeTransformer, ABC):
         ``COLUMN=VALUE``: learn from these scans only.
     ignore_columns
         Diagnosis-like columns that may go unprotected although they differ between sites.
+    accept
+        The checks to pass over, such as ``["units"]``. They are not saved with the model.
 
     Attributes
     ----------
@@ -76,6 +82,8 @@ class Harmonizer(EdgeTransformer, ABC):
         edges that were constant in the fit are returned unchanged).
     ranges_
         The fitted range of each numeric covariate. Beyond it, effects are held at its end.
+    baseline_, sexes_, diagnoses_
+        What later scans are checked against.
     largest_
         Each edge's largest fitted weight, rounded up by less than a factor of 2.
     parameters_
@@ -97,12 +105,14 @@ class Harmonizer(EdgeTransformer, ABC):
         reference_site: str | None = None,
         fit_on: str | None = None,
         ignore_columns: Sequence[str] = (),
+        accept: Sequence[str] = (),
     ) -> None:
         self.site = site
         self.preserve = preserve
         self.reference_site = reference_site
         self.fit_on = fit_on
         self.ignore_columns = ignore_columns
+        self.accept = accept
 
     def require_backend(self) -> None:
         """Stop if the fit needs a library or a device that is not there."""
@@ -131,7 +141,7 @@ class Harmonizer(EdgeTransformer, ABC):
         mask: np.ndarray | None = None,
         lengths: EdgeArray | None = None,
     ) -> Self:
-        """Learn the site effects.
+        """Check the scans, and learn the site effects from all but the failed ones.
 
         Parameters
         ----------
@@ -148,7 +158,8 @@ class Harmonizer(EdgeTransformer, ABC):
             Streamline lengths, (scans, edges), for a method that uses them.
         """
         edges, scans = self._unpack(X, covariates, fitting=True)
-        rows, design = self._learn_design(scans)
+        usable = self._screen(edges, scans, "fit")
+        rows, design = self._learn_design(scans, usable)
         self.mask_ = np.ones(edges.shape[1], bool) if mask is None else np.array(mask, bool)
         summary = EdgeSummary.of(edges, scans, rows, design)
         self.active_ = self.mask_ & summary.varies
@@ -160,6 +171,8 @@ class Harmonizer(EdgeTransformer, ABC):
         data = TrainingSet.of(edges, scans, rows, design, summary, self.active_, lengths)
         doublings = np.frexp(summary.largest / data.typical_weight * (1 + 1e-9))[1]
         self.largest_ = np.where(summary.largest > 0, np.ldexp(data.typical_weight, doublings), 0)
+        self.baseline_ = Baseline.of(profiles_of(select(edges, rows, None), design))
+        self.sexes_ = codes_of_sex(scans, self.coding_.columns)
         self.site_counts_ = _site_counts(data, added=False)
         self.provenance_: dict[str, Any] = {}
         self.parameters_ = self._fit(data)
@@ -169,6 +182,7 @@ class Harmonizer(EdgeTransformer, ABC):
         """Harmonize scans of the model's sites, fitted on or not, and return the shape given."""
         check_is_fitted(self, "parameters_")
         edges, scans = self._unpack(X, covariates, fitting=False)
+        self._screen(edges, scans, "apply")
         blocks = map_scan_blocks(self.harmonize_block, edges, self.design_of(scans))
         for outside in self.outside_range(scans):
             logger.warning("%s: %s", self.name, outside.text)
@@ -206,7 +220,7 @@ class Harmonizer(EdgeTransformer, ABC):
             )
         fit_on = fit_on or self.fit_on
         position = np.array([new.index(name) if name in new else -1 for name in names])[site]
-        rows = position >= 0
+        rows = (position >= 0) & self._screen(edges, scans, "add", fit_on)
         rows[rows] = rows_where(scans[rows], fit_on)
         fitted = scans[rows]
         design = Design(tuple(new), position[rows], people_of(fitted), self.coding_.encode(fitted))
@@ -214,10 +228,10 @@ class Harmonizer(EdgeTransformer, ABC):
         own_sites = np.array(new)[design.site]
         extended.ranges_ = self.ranges_.with_sites(fitted, own_sites)
         design = replace(design, covariates=extended._held_covariates(fitted, own_sites))
-        counts = diagnoses.people_by_site(fitted, design, self._protected_columns())
-        diagnoses.require_balance(diagnoses.with_fitted_people(counts, self.diagnoses_))
         summary = EdgeSummary.of(edges, scans, rows, design)
         data = TrainingSet.of(edges, scans, rows, design, summary, self.active_, lengths)
+        added_profiles = profiles_of(select(edges, rows, None), design)
+        extended.baseline_ = self.baseline_.with_sites(added_profiles)
         extended.site_counts_ = self.site_counts_ + _site_counts(data, added=True)
         extended.provenance_ = copy.deepcopy(self.provenance_)
         added = self._fit_new_sites(data)
@@ -226,6 +240,24 @@ class Harmonizer(EdgeTransformer, ABC):
             for name, array in self.parameters_.items()
         }
         return extended
+
+    def screening(
+        self, scans: pd.DataFrame, purpose: Purpose, fit_on: str | None = None
+    ) -> Screening:
+        """The checks for these scans. Stops if they lack the sites that the checks go by."""
+        names = self._sites_in(scans)[1]
+        accept, fit_on = as_list(self.accept), fit_on or self.fit_on
+        if purpose == "fit":
+            sites.require_several_sites(scans, self.site, names)
+            preserved = columns_of(default_terms(scans) if self.terms is None else self.terms)
+            protected = None if self.absorbs_people else self._protected(preserved)
+            return Screening(self.site, accept, purpose, preserved, protected, fit_on)
+        if purpose == "apply":
+            self._site_codes(scans)
+        preserved = self.coding_.columns * (purpose == "add" or self.applies_covariates)
+        protected = self._protected(preserved) if purpose == "add" else None
+        known = self.baseline_, self.sites_, self.sexes_, self.ranges_.fitted, self.diagnoses_
+        return Screening(self.site, accept, purpose, preserved, protected, fit_on, *known)
 
     def site_summary(self) -> Table:
         """A row per site on what the model learnt. A method may add columns."""
@@ -245,14 +277,18 @@ class Harmonizer(EdgeTransformer, ABC):
         check_is_fitted(self, "parameters_")
         header = {
             "method": self.name,
-            "settings": self.get_params(),
+            "settings": self.settings,
             "coding": asdict(self.coding_),
             "ranges": asdict(self.ranges_),
             "census": self.site_counts_,
             "diagnoses": self.diagnoses_,
+            "sexes": self.sexes_,
+            "magnitudes": self.baseline_.magnitudes,
+            "unlike_sites": self.baseline_.unlike,
             "provenance": self.provenance_,
         }
         arrays = {"mask": self.mask_, "active": self.active_, "largest": self.largest_}
+        arrays["ranks"] = self.baseline_.ranks
         write_model_file(Path(path), header, arrays | self.parameters_)
 
     @classmethod
@@ -263,6 +299,9 @@ class Harmonizer(EdgeTransformer, ABC):
         model.ranges_ = Ranges(**header["ranges"])
         model.site_counts_ = header["census"]
         model.diagnoses_ = header["diagnoses"]
+        model.sexes_ = header["sexes"]
+        magnitudes = {site: Magnitude(*values) for site, values in header["magnitudes"].items()}
+        model.baseline_ = Baseline(arrays.pop("ranks"), magnitudes, header["unlike_sites"])
         model.provenance_ = header["provenance"]
         model.mask_, model.active_ = arrays.pop("mask"), arrays.pop("active")
         model.largest_ = arrays.pop("largest")
@@ -272,9 +311,7 @@ class Harmonizer(EdgeTransformer, ABC):
 
     def design_of(self, scans: pd.DataFrame) -> Design:
         """Code scans as the fitted ones were, and stop if the model cannot harmonize them."""
-        self._require_sites(scans)
-        remedy = "Correct the name, or extend the model to the site (`add_sites`)."
-        site = codes_among(scans, self.site, self.sites_, remedy)
+        site = self._site_codes(scans)
         covariates = np.empty((len(scans), 0))
         if self.applies_covariates:
             covariates = self._held_covariates(scans, np.array(self.sites_)[site])
@@ -313,6 +350,11 @@ class Harmonizer(EdgeTransformer, ABC):
         return far if self.limit is None else far | ((after > before) & (after >= self.limit))
 
     @property
+    def settings(self) -> dict[str, Any]:
+        """The parameters without ``accept``, which holds for one cohort and not for the next."""
+        return {name: value for name, value in self.get_params().items() if name != "accept"}
+
+    @property
     def sites_(self) -> list[str]:
         return [row["site"] for row in self.site_counts_]
 
@@ -324,7 +366,7 @@ class Harmonizer(EdgeTransformer, ABC):
     @property
     def terms(self) -> list[str] | None:
         """``preserve`` as a list."""
-        return None if self.preserve is None else _as_list(self.preserve)
+        return None if self.preserve is None else as_list(self.preserve)
 
     @property
     def absorbs_people(self) -> bool:
@@ -336,8 +378,25 @@ class Harmonizer(EdgeTransformer, ABC):
         held = self.ranges_.held(scans, site_names)
         return covariates if held is scans else self.coding_.encode(held)
 
-    def _protected_columns(self) -> set[str]:
-        return {self.site, *self.coding_.columns, *_as_list(self.ignore_columns)}
+    def _screen(
+        self, edges: EdgeArray, scans: pd.DataFrame, purpose: Purpose, fit_on: str | None = None
+    ) -> np.ndarray:
+        """Run the checks, and mark the scans that may be learnt from."""
+        if accepts_all(as_list(self.accept)):
+            return np.ones(len(scans), bool)
+        screening = self.screening(scans, purpose, fit_on)
+        if purpose == "apply":
+            # A copy changes no result here, and a scan may be repeated to try other covariates.
+            screening = replace(screening, finds_copies=False)
+        return screening.run(unlabelled_cohort(edges, scans)).usable
+
+    def _protected(self, preserved: Sequence[str]) -> set[str]:
+        return {self.site, *preserved, *as_list(self.ignore_columns)}
+
+    def _site_codes(self, scans: pd.DataFrame) -> np.ndarray:
+        self._require_sites(scans)
+        remedy = "Correct the name, or extend the model to the site (`add_sites`)."
+        return codes_among(scans, self.site, self.sites_, remedy)
 
     def _require_sites(self, scans: pd.DataFrame) -> None:
         sites.require_site_column(scans, self.site)
@@ -355,11 +414,11 @@ class Harmonizer(EdgeTransformer, ABC):
             raise UsageError(f"There is no reference site {wanted!r}. {choices(wanted, names)}")
         return names.index(wanted)
 
-    def _learn_design(self, scans: pd.DataFrame) -> tuple[np.ndarray, Design]:
+    def _learn_design(self, scans: pd.DataFrame, usable: np.ndarray) -> tuple[np.ndarray, Design]:
         """Choose and code the scans to fit on, and stop if they cannot support a fit."""
         site, names = self._sites_in(scans)
         sites.require_several_sites(scans, self.site, names)
-        rows = rows_where(scans, self.fit_on)
+        rows = rows_where(scans, self.fit_on) & usable
         reference, absorbs = self._reference_among(names), self.absorbs_people
         everyone = Design(
             tuple(names), site, people_of(scans), np.empty((len(scans), 0)), reference, absorbs
@@ -375,10 +434,8 @@ class Harmonizer(EdgeTransformer, ABC):
         may_be_constant = parse_condition(self.fit_on)[:1] if self.fit_on else ()
         self.coding_, coded = Coding.learn_and_encode(fitted, self.terms, design, may_be_constant)
         self.ranges_ = Ranges.learn(fitted, self.coding_.quantities)
-        counts = (
-            {} if absorbs else diagnoses.people_by_site(fitted, design, self._protected_columns())
-        )
-        diagnoses.require_balance(counts)
+        protected = self._protected(self.coding_.columns)
+        counts = {} if absorbs else diagnoses.people_by_site(fitted, design, protected)
         self.diagnoses_ = diagnoses.totals(counts)
         return rows, replace(design, covariates=coded)
 
@@ -397,8 +454,9 @@ class OffsetHarmonizer(Harmonizer):
         fit_on: str | None = None,
         ignore_columns: Sequence[str] = (),
         offset: float | None = None,
+        accept: Sequence[str] = (),
     ) -> None:
-        super().__init__(site, preserve, reference_site, fit_on, ignore_columns)
+        super().__init__(site, preserve, reference_site, fit_on, ignore_columns, accept)
         self.offset = offset
 
     @property
@@ -421,10 +479,6 @@ class OffsetHarmonizer(Harmonizer):
 
 class _BadWeightError(DataError):
     """A block holds NaN, infinity or a negative weight. The caller knows whose scans they are."""
-
-
-def _as_list(names: str | Sequence[str]) -> list[str]:
-    return names.split() if isinstance(names, str) else list(names)
 
 
 def _site_counts(data: TrainingSet, added: bool) -> list[dict[str, Any]]:

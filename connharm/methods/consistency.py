@@ -1,5 +1,6 @@
 """The edge mask as a transformer, and fitting a method under it."""
 
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -7,12 +8,20 @@ import pandas as pd
 from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
+from connharm.catalogue import CHECKS
+from connharm.checks.screening import Screening
 from connharm.cohort import Cohort
 from connharm.design import rows_where
 from connharm.errors import DataError
 from connharm.methods.base import Harmonizer
-from connharm.methods.transformer import EdgeTransformer, is_joint_frame, shaped_like
-from connharm.runtime.blocks import EdgeArray, select
+from connharm.methods.transformer import (
+    EdgeTransformer,
+    as_list,
+    is_joint_frame,
+    shaped_like,
+    unlabelled_cohort,
+)
+from connharm.runtime.blocks import select
 from connharm.thresholding import consistent_edges
 
 FEWEST_CHOSEN_SCANS = 3
@@ -30,6 +39,9 @@ class ConsistencyThreshold(EdgeTransformer):
         that they happen to have, so other groups look sparser.
     rule
         What varies: ``shares`` of each scan's own total, or the ``weights`` (Roberts 2017).
+    site, accept
+        As for `Harmonizer`. Where the covariates name the sites, the weights are checked, and
+        failed scans have no part in the mask.
 
     Attributes
     ----------
@@ -38,11 +50,18 @@ class ConsistencyThreshold(EdgeTransformer):
     """
 
     def __init__(
-        self, consistency: float = 0.4, fit_on: str | None = None, rule: str = "shares"
+        self,
+        consistency: float = 0.4,
+        fit_on: str | None = None,
+        rule: str = "shares",
+        site: str = "site",
+        accept: Sequence[str] = (),
     ) -> None:
         self.consistency = consistency
         self.fit_on = fit_on
         self.rule = rule
+        self.site = site
+        self.accept = accept
 
     @classmethod
     def of(cls, consistency: float | ConsistencyThreshold) -> ConsistencyThreshold:
@@ -51,7 +70,10 @@ class ConsistencyThreshold(EdgeTransformer):
 
     def fit(self, X: Any, y: Any = None, *, covariates: pd.DataFrame | None = None) -> Self:
         """Learn the mask from edges, matrices or ``Cohort.to_frame()``."""
-        self.mask_ = self._learn(*self._unpack(X, covariates, fitting=True))
+        cohort = unlabelled_cohort(*self._unpack(X, covariates, fitting=True))
+        if self.site in cohort.scans and cohort.scans[self.site].notna().all():
+            cohort = Screening(self.site, as_list(self.accept)).run(cohort).cohort
+        self.mask_ = self.mask_of(cohort)
         return self
 
     def transform(self, X: Any, *, covariates: pd.DataFrame | None = None) -> Any:
@@ -68,10 +90,11 @@ class ConsistencyThreshold(EdgeTransformer):
 
         Nothing is stored, so one threshold can serve many folds at once.
         """
-        return self._learn(cohort.amounts[rows], cohort.scans.iloc[rows])
-
-    def _learn(self, amounts: EdgeArray, scans: pd.DataFrame) -> np.ndarray:
-        rows = rows_where(scans, self.fit_on)
+        amounts, failed = (
+            cohort.amounts[rows],
+            False if cohort.failed is None else cohort.failed[rows],
+        )
+        rows = rows_where(cohort.scans.iloc[rows], self.fit_on) & np.logical_not(failed)
         if self.fit_on and rows.sum() < FEWEST_CHOSEN_SCANS:
             raise DataError(
                 f"The edge mask needs {FEWEST_CHOSEN_SCANS} scans with {self.fit_on}, and finds "
@@ -84,21 +107,27 @@ class ConsistencyThreshold(EdgeTransformer):
 def fit_cohort[Model: Harmonizer](
     estimator: Model, cohort: Cohort, consistency: float | ConsistencyThreshold
 ) -> Model:
-    """Fit a clone of the estimator on the cohort's consistent edges, as the group level does.
+    """Check the cohort, and fit a clone of the estimator on its consistent edges.
+
+    That is what the group level does.
 
     ``consistency`` is the share of edges to keep, or a threshold with all the mask's settings.
     The estimator's ``fit_on`` has no part in the mask.
     """
+    if cohort.failed is None and not hasattr(estimator, "parameters_"):
+        cohort = estimator.screening(cohort.scans, "fit").run(cohort).cohort
     return fit_masked(estimator, cohort, ConsistencyThreshold.of(consistency).mask_of(cohort))
 
 
 def fit_masked[Model: Harmonizer](estimator: Model, cohort: Cohort, mask: np.ndarray) -> Model:
     """Fit a clone of the estimator on these edges of the cohort.
 
-    Pass a fitted model to refit it on a part of its cohort, or on shuffled sites. The balance of
-    diagnoses is then not checked again, since a resample may be unbalanced by chance.
+    Pass a fitted model to refit it on a part of its cohort, or on shuffled sites. The checks are
+    then not run again, since a resample may fail one by chance, nor are they on a checked cohort.
     """
     model = clone(estimator)
-    if hasattr(estimator, "parameters_"):
-        model.set_params(ignore_columns=list(cohort.scans))
-    return model.fit(cohort.edges, covariates=cohort.scans, mask=mask, lengths=cohort.lengths)
+    if hasattr(estimator, "parameters_") or cohort.failed is not None:
+        model.set_params(accept=list(CHECKS))
+    cohort = cohort.without_failed()
+    model.fit(cohort.edges, covariates=cohort.scans, mask=mask, lengths=cohort.lengths)
+    return model.set_params(accept=estimator.accept)

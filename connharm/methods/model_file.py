@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from connharm.design.demographics import SEX, kind_of
 from connharm.design.terms import parse_terms
 from connharm.errors import MissingInputError, ModelError
 from connharm.runtime.files import whole_file
@@ -84,9 +85,12 @@ def _plain(value: Any) -> Any:
 
 
 def _upgrade_format_1(header: Header, arrays: Arrays) -> None:
-    """Format 1 has no ranges and no largest weights, and its hurdle knows no scale."""
+    """Format 1 has no ranges, largest weights or baseline, and its hurdle knows no scale."""
     header["ranges"] = _estimated_ranges(header["coding"], header["census"])
     arrays["largest"] = np.zeros(len(arrays["mask"]))
+    # The consistent edges are mostly the strong ones, so the mask can show another node order.
+    arrays["ranks"] = arrays["mask"].astype(np.uint8)
+    header |= {"magnitudes": {}, "unlike_sites": [], "sexes": _codes_of_sex(header["coding"])}
     if header["method"] == "hurdle":
         sites = len(header["census"])
         arrays |= _hurdle_without_scale(arrays)
@@ -101,6 +105,18 @@ def _upgrade_format_1(header: Header, arrays: Arrays) -> None:
     for unused in ("pattern_variance", "slope_noise", "unadjusted", "least_gap"):
         for name in (unused, f"{unused}_of_hurdle"):
             arrays.pop(name, None)
+
+
+def _codes_of_sex(coding: Header) -> list[str]:
+    """Its levels or, for two adjacent numbers, those that alone give its mean and its spread."""
+    for name in (term for term in coding["terms"] if kind_of(term) == SEX):
+        if name in coding["levels"]:
+            return coding["levels"][name]
+        place = coding["owners"].index(name)
+        low, share = divmod(coding["centre"][place], 1)
+        if np.isclose(share * (1 - share), coding["scale"][place] ** 2):
+            return [str(int(low)), str(int(low) + 1)]
+    return []
 
 
 def _hurdle_without_scale(arrays: Arrays) -> Arrays:

@@ -6,10 +6,10 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from connharm.checks.scans import refuse_bad_weights
 from connharm.checks.sites import FEWEST_PEOPLE
 from connharm.design import Design
 from connharm.errors import DataError
-from connharm.methods.transformer import refuse_bad_weights
 from connharm.runtime.blocks import EdgeArray, joined, map_edge_blocks, select
 from connharm.runtime.jit import kernel
 

@@ -1,5 +1,7 @@
 """What connharm's scikit-learn transformers share: the forms of input that they take."""
 
+from collections.abc import Sequence
+from itertools import chain
 from typing import Any, ClassVar
 
 import numpy as np
@@ -7,9 +9,11 @@ import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import validate_data
 
-from connharm.cohort import symmetrized, to_matrices
+from connharm.checks.failure import enforce
+from connharm.checks.scans import check_triangles, refuse_bad_weights
+from connharm.cohort import PERSON, SCAN, Cohort, symmetrized, to_matrices
 from connharm.design.columns import scan_name
-from connharm.errors import DataError, ModelError, itemized
+from connharm.errors import DataError, ModelError
 from connharm.runtime.blocks import EdgeArray
 from connharm.runtime.diskarray import DiskArray
 
@@ -20,6 +24,7 @@ class EdgeTransformer(TransformerMixin, BaseEstimator):
     __metadata_request__fit: ClassVar = {"covariates": True}
     __metadata_request__transform: ClassVar = {"covariates": True}
 
+    accept: Sequence[str]
     n_features_in_: int
 
     def fit_transform(
@@ -44,6 +49,12 @@ class EdgeTransformer(TransformerMixin, BaseEstimator):
                 f"There are {len(edges)} scans but {len(scans)} rows of covariates. "
                 "Pass one row per scan, in the same order."
             )
+        if isinstance(X, pd.DataFrame) and covariates is not None:
+            _require_same_order(X.index, scans)
+        if np.ndim(X) == 3:
+            matrices = enumerate(np.asarray(X, dtype=float))
+            failures = (check_triangles(matrix, scan_name(scans, row)) for row, matrix in matrices)
+            enforce(chain.from_iterable(failures), as_list(self.accept))
         if fitting:
             self.n_features_in_ = edges.shape[1]
         elif edges.shape[1] != self.n_features_in_:
@@ -52,6 +63,25 @@ class EdgeTransformer(TransformerMixin, BaseEstimator):
                 f"{edges.shape[1]}. Use connectomes of the same atlas."
             )
         return edges, scans
+
+
+def _require_same_order(index: pd.Index, scans: pd.DataFrame) -> None:
+    """Rows are matched by position. Where labels say otherwise, either could be what was meant."""
+    keys = [scans.index, *(pd.Index(scans[name]) for name in (SCAN, PERSON) if name in scans)]
+    if not any(map(index.equals, keys)) and any(set(index) == set(key) for key in keys):
+        raise DataError(
+            "The weights and the covariates have the same row labels in different orders. If the "
+            "labels are right, reorder the covariates by them, as with covariates.loc[X.index]. "
+            "If the positions are right, pass X.to_numpy()."
+        )
+
+
+def as_list(names: str | Sequence[str]) -> list[str]:
+    return names.split() if isinstance(names, str) else list(names)
+
+
+def unlabelled_cohort(edges: EdgeArray, scans: pd.DataFrame) -> Cohort:
+    return Cohort(edges, scans, pd.DataFrame({"label": []}))
 
 
 def is_joint_frame(X: Any) -> bool:
@@ -77,25 +107,3 @@ def _as_edges(X: Any) -> np.ndarray:
             "For a single scan, add a first axis: matrix[None]."
         )
     return array
-
-
-def are_weights(block: np.ndarray) -> bool:
-    """Whether all values are finite, and none is negative."""
-    return block.min() >= 0 and block.max() < np.inf
-
-
-def refuse_bad_weights(edges: EdgeArray, scans: pd.DataFrame) -> None:
-    """Stop and name the scans that hold NaN, infinity or a negative weight."""
-    problems = []
-    for row in range(len(edges)):
-        weights = np.asarray(edges[row : row + 1])[0]
-        bad = np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))
-        if len(bad):
-            problems.append(f"{scan_name(scans, row)}: {weights[bad[0]]} at edge {bad[0]}")
-    raise DataError(
-        itemized(
-            "Weights must be finite and not negative, and these scans hold others:",
-            problems,
-            "Write an absent edge as 0. connharm is for structural, not functional, connectomes.",
-        )
-    )

@@ -1,14 +1,18 @@
 """A methods section for a paper, written from what ran."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import pandas as pd
+
+from connharm.catalogue import CHECKS
 from connharm.cohort import PERSON
 from connharm.report import references as refs
 from connharm.report.references import Bibliography, Reference
 from connharm.results.record import Results
-from connharm.results.table import HELD_OUT
+from connharm.results.table import HELD_OUT, MISSING_DATA, QUALITY
 from connharm.wording import counted, listed, percent
 
 _NORMALIZATIONS = {
@@ -64,8 +68,7 @@ def _preparation(results: Results, book: Bibliography) -> Iterator[str]:
         f"{counted(run['people'], 'person', 'people')} at {counted(len(results.sites), 'site')} "
         f"were processed with connharm {run['version']}."
     )
-    if count := results.excluded_scans:
-        yield f"Missing data excluded {counted(count, 'further scan')}."
+    yield from _exclusions(results)
     yield "Each matrix was made symmetric, with a zero diagonal."
     limits = {
         "min_weight": lambda value: f"below {value:g}",
@@ -79,6 +82,26 @@ def _preparation(results: Results, book: Bibliography) -> Iterator[str]:
         yield f"Weights were then {_NORMALIZATIONS.get(by, f'divided by the scan’s “{by}”')}."
     if results.settings["consistency"] < 1:
         yield _mask(results, amount, book)
+
+
+def _exclusions(results: Results) -> Iterator[str]:
+    if by_quality := results.excluded(QUALITY):
+        reasons = Counter(row["reason"] for row in by_quality if pd.notna(row["reason"]))
+        why = listed(f"{reason.removesuffix('.')}: {n:,}" for reason, n in reasons.most_common())
+        scans = counted(len(by_quality), "further scan")
+        yield f"Quality control excluded {scans}{f' ({why})' * bool(why)}."
+    if count := len(results.excluded(MISSING_DATA)):
+        yield f"Missing data excluded {counted(count, 'further scan')}."
+    if count := len(results.records("unscanned")):
+        yield f"There was no connectome for {counted(count, 'further person', 'further people')}."
+    if failed := results.failed_scans:
+        use = "" if results.settings["model"] else " left out of the edge mask and the fit, but"
+        yield (
+            f"Scans far from the rest of their site in weight, connections or pattern "
+            f"({len(failed):,}) were taken for failures. They were{use} harmonized like the others."
+        )
+    if accepted := dict.fromkeys(CHECKS[row["check"]] for row in results.accepted):
+        yield f"All scans were used although automatic checks found that {listed(accepted, 99)}."
 
 
 def _mask(results: Results, amount: str, book: Bibliography) -> str:

@@ -25,6 +25,9 @@ class Limits(NamedTuple):
 SMALL_SITE = Limits(30, 15)
 # The share of a covariate's variance that site explains, and the p-value below which it counts.
 CONFOUNDED, CONFOUNDED_P = Limits(0.1, 0.3), SIGNIFICANCE / 5
+# The factor between two parts of a site that counts: where their column names a scanner or the
+# like, and where it is any of the many others, which need a smaller p-value too.
+DIVIDED_BY_SCANNER, DIVIDED, DIVIDED_P = 1.1, 1.5, SIGNIFICANCE / 50
 # The rest of the cohort's faults are always mentioned. These make them warnings: the share of a
 # site's scans in which a region is empty, the share of the kept edges that are too rare at a site,
 # and the distance beyond a covariate's fitted range, in widths of that range.
@@ -164,11 +167,11 @@ class Outcome:
         return self.figures[name]["after"] - self.figures[name]["before"]
 
 
-def confounded_covariates(tables: Frames) -> list[dict[str, Any]]:
-    """The rows of the table confounding that are worth a mention."""
+def confounded_covariates(tables: Frames, table: str = "confounding") -> list[dict[str, Any]]:
+    """The rows of that table, or of othercolumns, that are worth a mention."""
     return [
         row
-        for row in records(tables, "confounding")
+        for row in records(tables, table)
         if row["share_explained"] >= CONFOUNDED.mention and row["p"] < CONFOUNDED_P
     ]
 

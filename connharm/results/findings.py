@@ -1,5 +1,6 @@
 """Plain sentences on what needs attention. Their limits are in ``criteria``."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple, Protocol
@@ -7,14 +8,15 @@ from typing import NamedTuple, Protocol
 import numpy as np
 import pandas as pd
 
-from connharm.catalogue import INFLATION
+from connharm.catalogue import INFLATION, SITE_JOINER
 from connharm.design.ranges import Outside
 from connharm.errors import quoted
 from connharm.results import criteria
 from connharm.results.criteria import Outcome
 from connharm.results.record import Results
-from connharm.results.table import UNHARMONIZED, Frames, Table
-from connharm.wording import counted, fixed, listed
+from connharm.results.table import MISSING_DATA, QUALITY, UNHARMONIZED, Frames, Table, records
+from connharm.stats import SIGNIFICANCE
+from connharm.wording import counted, fixed, listed, p_value
 
 WARNING, _NOTE = "warning", "note"
 # The topics that put an Outcome into words.
@@ -34,6 +36,8 @@ class Finding(NamedTuple):
 class _Model(Protocol):
     """What the findings ask of a fitted harmonizer."""
 
+    site: str
+
     def site_summary(self) -> Table: ...
     def findings(self) -> list[str]: ...
     def outside_range(self, covariates: pd.DataFrame) -> list[Outside]: ...
@@ -46,6 +50,8 @@ def find(tables: Frames, models: Mapping[str, _Model], scans: pd.DataFrame) -> p
         *_changed_weights(tables),
         *_ranges(next(iter(models.values())), scans),
         *_confounding(tables),
+        *_other_columns(tables),
+        *_divided_sites(tables, next(iter(models.values())).site),
         *_sites(tables, models),
         *_models(tables, models),
         *_outliers(tables),
@@ -92,8 +98,21 @@ def _settings(results: Results) -> Iterator[Finding]:
             "that goes with site was removed. Add the column, or name it with `preserve`."
         )
         yield Finding(WARNING, "confounding", text)
-    if count := results.excluded_scans:
+    for row in results.accepted:
+        seen = " ".join(re.sub(r"(?<!:)\n  - ", "; ", row["seen"]).replace("  - ", "").split())
+        text = f"A check failed, and `accept={[row['check']]}` passed over it. {seen}"
+        yield Finding(WARNING, "accepted", text.removesuffix(".") + ".")
+    if count := len(results.excluded(MISSING_DATA)):
         yield Finding(WARNING, "left out", f"Left out for lack of data: {counted(count, 'scan')}.")
+    if count := len(results.excluded(QUALITY)):
+        yield Finding(_NOTE, "left out", f"Left out by `exclude`: {counted(count, 'scan')}.")
+    if people := [row["participant_id"] for row in results.records("unscanned")]:
+        text = (
+            f"In the table of participants, but without a connectome: "
+            f"{counted(len(people), 'person', 'people')} ({listed(people, most=20)}). "
+            "Check that their files arrived."
+        )
+        yield Finding(WARNING, "left out", text)
     if ignored := results.settings["ignore_columns"]:
         text = (
             f"`ignore_columns` left {listed(map(repr, ignored))} unprotected. Any effect of it "
@@ -226,15 +245,60 @@ def _confounding(tables: Frames) -> Iterator[Finding]:
         yield Finding(_severity(is_grave), "confounding", text + consequences[protected])
 
 
+def _other_columns(tables: Frames) -> Iterator[Finding]:
+    rows = criteria.confounded_covariates(tables, "othercolumns")
+    rows.sort(key=lambda row: -row["share_explained"])
+    if varying := [row for row in rows if row["varies_within_sites"]]:
+        shares = (f"{row['column']!r} ({row['share_explained']:.0%})" for row in varying)
+        text = (
+            f"Site explains part of the variance in {listed(shares)}. About that share of any "
+            "effect goes with site's: if such a column is biology, name it in `preserve`."
+        )
+        is_grave = varying[0]["share_explained"] >= criteria.CONFOUNDED.warning
+        yield Finding(_severity(is_grave), "confounding", text)
+    if determined := [repr(row["column"]) for row in rows if not row["varies_within_sites"]]:
+        text = (
+            f"Site determines {listed(determined)}, so any effect of that was removed with site's. "
+            "That is right for a scanner or a protocol, but no method can keep such biology."
+        )
+        yield Finding(_NOTE, "confounding", text)
+
+
+def _divided_sites(tables: Frames, site_column: str) -> Iterator[Finding]:
+    for row in records(tables, "dividedsites"):
+        if row["names_acquisition"]:
+            differs = row["factor"] >= criteria.DIVIDED_BY_SCANNER and row["p"] < SIGNIFICANCE
+        elif not (differs := row["factor"] >= criteria.DIVIDED and row["p"] < criteria.DIVIDED_P):
+            continue
+        text = (
+            f"Column {row['column']!r} divides site {row['site']!r}, which was treated as one. "
+            f"Scans with {row['strongest']!r} weigh {row['factor']:.2f} times those with "
+            f"{row['weakest']!r} (p {'= ' * (row['p'] >= 0.001)}{p_value(row['p'])}). If that is "
+            "the scanner's or the study's doing, harmonize them apart with "
+            f"`site={[*site_column.split(SITE_JOINER), row['column']]}`"
+        )
+        yield Finding(_severity(differs), "divided site", text, site=row["site"])
+
+
 def _outliers(tables: Frames) -> Iterator[Finding]:
     scans = tables["scans"]
     scans = scans[scans["method"] == UNHARMONIZED]
-    outliers = scans[scans["outlier"].notna()].sort_values("outlier_z", ascending=False)
+    if failed := scans["scan_id"][scans["failed"]].tolist():
+        text = (
+            f"{counted(len(failed), 'scan looks', 'scans look')} like a failure: "
+            f"{listed(failed, len(failed))}. Nothing was learnt from them. They were harmonized, "
+            f"which does not repair them, and are in every analysis. To leave them out, add "
+            f"`exclude={failed}`"
+        )
+        yield Finding(WARNING, "failed scans", text)
+    outliers = scans[scans["outlier"].notna() & ~scans["failed"]]
+    outliers = outliers.sort_values("outlier_z", ascending=False)
     for site, rows in outliers.groupby("site", sort=False):
         text = (
             f"Far from the rest of site {site!r} in {' or '.join(rows['outlier'].unique())}: "
-            f"{counted(len(rows), 'scan')} ({quoted(rows['scan_id'], most=5)}). Check their "
-            "images and tractography, since harmonization does not repair a failed scan."
+            f"{counted(len(rows), 'scan')}, kept in the fit since a lesion can look like this. "
+            "Check their images and tractography. To leave them out, add "
+            f"`exclude={rows['scan_id'].tolist()}`"
         )
         yield Finding(WARNING, "outliers", text, site=site)
 

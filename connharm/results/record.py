@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from connharm.graph import RELATIVE
-from connharm.results.table import IN_FIT, SAVED_MODEL, UNHARMONIZED, Frames, records
+from connharm.results.table import IN_FIT, MISSING_DATA, SAVED_MODEL, UNHARMONIZED, Frames, records
 
 
 @dataclass(frozen=True)
@@ -28,9 +28,18 @@ class Results:
     def methods(self) -> list[str]:
         return self.run["methods"]
 
+    def excluded(self, kind: str) -> list[dict[str, Any]]:
+        """The scans left out for this kind of reason. Older tables hold only missing data."""
+        return [row for row in self.records("excluded") if row.get("kind", MISSING_DATA) == kind]
+
     @property
-    def excluded_scans(self) -> int:
-        return len({row["scan_id"] for row in self.records("excluded")})
+    def accepted(self) -> list[Mapping[str, str]]:
+        """The checks that failed and were passed over, each with what it saw."""
+        return self.settings.get("accepted", [])
+
+    @property
+    def failed_scans(self) -> list[dict[str, Any]]:
+        return [row for row in self.records("scans", method=UNHARMONIZED) if row.get("failed")]
 
     @property
     def fitted_sample(self) -> str:

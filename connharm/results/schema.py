@@ -34,6 +34,15 @@ _SAMPLE = {
     )
 }
 _PEOPLE = {"people": "The number of people, each with one scan."}
+_ASSOCIATION = {
+    "kind": "number or category.",
+    **_PEOPLE,
+    "share_explained": (
+        "Share of its variance that site explains: eta squared, or for a category the largest "
+        "over its levels. 0 is balanced and 1 is fully confounded."
+    ),
+    "p": "The p-value of a one-way ANOVA, or of a chi-squared test for a category.",
+}
 _IN_SAMPLE = " In-sample, unless a saved model was applied."
 _NODE = {"node": "The node's label."}
 _FIGURE = {"figure": " ".join(f"{name}: {figure.meaning}" for name, figure in FIGURES.items())}
@@ -148,8 +157,9 @@ EVALUATION_TABLES = {
         {
             "severity": "warning: it may change conclusions. note: it is worth knowing.",
             "topic": (
-                "small site, confounding, outliers, empty regions, constant edges, thin edges, "
-                "range, zeroing, inflation, model, site effect, worse, or biology."
+                "small site, divided site, confounding, failed scans, outliers, empty regions, "
+                "constant edges, thin edges, range, zeroing, inflation, model, site effect, worse, "
+                "or biology."
             ),
             "method": "The method concerned; missing if the finding is about the data.",
             "site": "The site concerned; missing if there is no single one.",
@@ -208,14 +218,29 @@ EVALUATION_TABLES = {
         "How far site predicts each covariate.",
         {
             "column": "The covariate.",
-            "kind": "number or category.",
+            "kind": _ASSOCIATION["kind"],
             "protected": "preserved, fitted on (the `fit_on` column) or no.",
-            **_PEOPLE,
-            "share_explained": (
-                "Share of its variance that site explains: eta squared, or for a category the "
-                "largest over its levels. 0 is balanced and 1 is fully confounded."
-            ),
-            "p": "The p-value of a one-way ANOVA, or of a chi-squared test for a category.",
+            **_ASSOCIATION,
+        },
+    ),
+    "othercolumns": Schema(
+        "How far site predicts each of the other columns, which the model was not told of.",
+        {
+            "column": "The column.",
+            **_ASSOCIATION,
+            "varies_within_sites": "False if site determines it, so that it cannot be preserved.",
+        },
+    ),
+    "dividedsites": Schema(
+        "The sites that a column cuts into parts of at least three people, as two scanners would.",
+        {
+            "column": "The column.",
+            **_SITE,
+            "names_acquisition": "Whether its name suggests a scanner, a protocol or a study.",
+            "strongest": "The part with the highest median total weight.",
+            "weakest": "That with the lowest.",
+            "factor": "The first's median over the second's.",
+            "p": "The p-value of a one-way ANOVA of the people's log total weights.",
         },
     ),
     "scans": Schema(
@@ -236,6 +261,7 @@ EVALUATION_TABLES = {
                 "Edges raised to over ten times their largest weight in any scan, a saved model's "
                 "included, or to the method's limit."
             ),
+            "failed": "Whether it looks like a failure, so that nothing was learnt from it.",
             "outlier_z": (
                 "The largest robust z-score within the site: of log total weight, of density, or "
                 "of low similarity. Missing at sites of under five scans."
@@ -721,8 +747,16 @@ ANALYSIS_TABLES = {
 
 FIT_TABLES = {
     "excluded": Schema(
-        "The scans that `exclude_incomplete` left out.",
-        {"scan_id": "The scan.", "reason": "What it lacks."},
+        "The scans that were left out.",
+        {
+            "scan_id": "The scan.",
+            "reason": "What it lacks, or the reason that `exclude` gave.",
+            "kind": "missing data (by `exclude_incomplete`), or quality (by `exclude`).",
+        },
+    ),
+    "unscanned": Schema(
+        "The people who are in a table of participants, but have no connectome in this run.",
+        {"participant_id": "The person.", "table": "The name of the file that lists them."},
     ),
     "modelfindings": Schema(
         "What needs attention in each method's fit.",

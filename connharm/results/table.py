@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 # Values of the columns method, cohort and sample.
+MISSING_DATA, QUALITY = "missing data", "quality"
 UNHARMONIZED = "none"
 EVERYONE, MATCHED = "all", "matched"
 HELD_OUT, IN_FIT, SAVED_MODEL = "held-out", "in-sample", "saved-model"

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from connharm.bids.derivatives import digest
-from connharm.catalogue import DEFAULT_METHOD, METHODS
+from connharm.catalogue import CHECKS, DEFAULT_METHOD, METHODS
 from connharm.checks.sites import require_site_column
 from connharm.cohort import PERSON
 from connharm.design import rows_where
@@ -18,7 +18,7 @@ from connharm.errors import quoted
 from connharm.methods import ConsistencyThreshold, Harmonizer, fit_masked, method_class
 from connharm.runtime.workspace import Workspace
 from connharm.version import __version__
-from connharm.workflows.load import Loaded, load
+from connharm.workflows.load import Loaded, load_study
 from connharm.workflows.options import (
     DEFAULT_CONSISTENCY,
     DEFAULT_MASK_RULE,
@@ -27,8 +27,8 @@ from connharm.workflows.options import (
 )
 from connharm.workflows.plan import Plan
 from connharm.workflows.saved_model import (
+    admitted,
     columns_to_apply,
-    complete_provenance,
     mask_settings,
     provenance,
 )
@@ -59,6 +59,8 @@ def _estimator(name: str, options: Options, **shared: Any) -> Harmonizer:
     """An unfitted method, with those of the run's settings that it takes."""
     offered = shared | {
         "ignore_columns": list(options.ignore_column),
+        # The run checks its cohort once, for all methods.
+        "accept": list(CHECKS),
         "offset": options.offset,
         "preset": options.vae_preset,
         "learning": options.vae_learning,
@@ -82,16 +84,15 @@ def load_and_fit(
     require_site_column(covariates, site)
     needed = columns_needed(options, saved, covariates)
     lengths = options.evaluation != "none" or any(METHODS[name].uses_lengths for name in names)
-    loaded = load(plan, covariates, needed, workspace, lengths=lengths)
+    loaded = load_study(plan, covariates, needed, workspace, site, lengths)
     if saved is None:
-        models = fit_models(loaded, names)
-    else:
-        models = {saved.name: prepare_saved(saved, loaded)}
-    return loaded, models
+        return fit_models(loaded, names)
+    loaded = admitted(saved, loaded)
+    return loaded, {saved.name: prepare_saved(saved, loaded)}
 
 
-def fit_models(loaded: Loaded, names: list[str]) -> dict[str, Harmonizer]:
-    """Fit each method on the cohort's consistent edges."""
+def fit_models(loaded: Loaded, names: list[str]) -> tuple[Loaded, dict[str, Harmonizer]]:
+    """Check the cohort, and fit each method on its consistent edges."""
     options, cohort = loaded.plan.options, loaded.cohort
     masking = {
         "consistency": options.consistency or DEFAULT_CONSISTENCY,
@@ -105,7 +106,8 @@ def fit_models(loaded: Loaded, names: list[str]) -> dict[str, Harmonizer]:
         "fit_on": options.fit_on,
     }
     not_found = _announce_demographics(options, cohort.scans)
-    fit_id = _fit_id(loaded, None, shared, masking)
+    loaded = loaded.screened(_estimator(names[0], options, **shared).screening(cohort.scans, "fit"))
+    cohort, fit_id = loaded.cohort, _fit_id(loaded, None, shared, masking)
     mask, models = threshold_of(masking).mask_of(cohort), {}
     for name in names:
         logger.info("Fitting %s", name)
@@ -114,17 +116,16 @@ def fit_models(loaded: Loaded, names: list[str]) -> dict[str, Harmonizer]:
         model.provenance_ = provenance(loaded, masking, dict.fromkeys(model.sites_, fit_id))
         model.provenance_["not_found"] = not_found
     logger.info("Sites: %s. Preserved: %s.", quoted(model.sites_), quoted(model.coding_.terms))
-    return models
+    return loaded, models
 
 
 def prepare_saved(model: Harmonizer, loaded: Loaded) -> Harmonizer:
     """The saved model, extended if that was asked for, once it is known to cover every scan."""
     options, cohort = loaded.plan.options, loaded.cohort
-    complete_provenance(model, loaded)
     if options.add_sites:
-        known = model.provenance_["fit_ids"]
+        known, sound = model.provenance_["fit_ids"], cohort.without_failed()
         model = model.add_sites(
-            cohort.edges, covariates=cohort.scans, fit_on=options.fit_on, lengths=cohort.lengths
+            sound.edges, covariates=sound.scans, fit_on=options.fit_on, lengths=sound.lengths
         )
         added = [site for site in model.sites_ if site not in known]
         logger.info("Sites added to the model: %s", quoted(added))
@@ -219,4 +220,8 @@ def _fit_id(loaded: Loaded, saved: Harmonizer | None, *settings: Any) -> str:
     scans = loaded.cohort.scans
     columns = [PERSON, *columns_needed(loaded.plan.options, saved, scans)]
     values = {column: scans[column].tolist() for column in columns}
-    return digest([__version__, loaded.digests, loaded.plan.settings.portable, values, *settings])
+    # Whether failed scans were accepted shows only in which were left out.
+    failed = loaded.cohort.failed
+    return digest(
+        [__version__, loaded.digests, loaded.plan.settings.portable, values, failed, *settings]
+    )

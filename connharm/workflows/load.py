@@ -2,6 +2,7 @@
 
 import logging
 import sys
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -11,7 +12,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from connharm.bids.derivatives import digest
+from connharm.bids.derivatives import all_folders, digest, stored_in
 from connharm.bids.normalization_files import (
     find_interface_image,
     find_mu,
@@ -19,17 +20,26 @@ from connharm.bids.normalization_files import (
     read_mu,
 )
 from connharm.bids.scans import Scan
+from connharm.catalogue import SITE_JOINER
+from connharm.checks.failure import Failure, enforce
+from connharm.checks.screening import Screening
 from connharm.cohort import Cohort, to_edges
 from connharm.design.columns import missing_values, numbers_of, require_columns
 from connharm.design.demographics import KINDS, default_terms
 from connharm.errors import ConnharmError, DataError, UsageError, itemized, raise_all
-from connharm.formats.connectome import Connectome, EmptyConnectomeError, MatrixSource
+from connharm.formats.connectome import (
+    Connectome,
+    EmptyConnectomeError,
+    IncompleteConnectomeError,
+    MatrixSource,
+)
 from connharm.formats.registry import read_connectome
 from connharm.runtime.blocks import EdgeArray, spans
 from connharm.runtime.parallel import map_tasks
 from connharm.runtime.workspace import Workspace
 from connharm.thresholding import strong_edges
-from connharm.workflows.node_order import NodeOrder, choose_order, numbered
+from connharm.wording import counted
+from connharm.workflows.node_order import NodeOrder, OtherNodesError, choose_order, numbered
 from connharm.workflows.options import DEFAULT_MIN_FRACTION, DEFAULT_SITE_COLUMN, Options
 from connharm.workflows.plan import Plan, ScanSettings, make_plans
 
@@ -53,6 +63,10 @@ class Loaded:
         Why each scan that is not in the cohort was left out, by name.
     raw
         The weights before thresholding, if they were asked for.
+    accepted
+        The checks that failed, and that the user chose to pass over.
+    unscanned
+        The people without a connectome, each with the table that lists them.
     """
 
     plan: Plan
@@ -62,6 +76,14 @@ class Loaded:
     digests: list[str]
     excluded: dict[str, str]
     raw: EdgeArray | None
+    accepted: list[Failure]
+    unscanned: dict[str, str] = field(default_factory=dict)
+
+    def screened(self, screening: Screening) -> Loaded:
+        """Run the checks that compare scans, with the user's choice of those to accept."""
+        screening = replace(screening, accept=self.plan.options.accept)
+        cohort, accepted = screening.run(self.cohort, np.array(self.divisors))
+        return replace(self, cohort=cohort, accepted=self.accepted + accepted)
 
 
 def load_cohort(
@@ -75,18 +97,21 @@ def load_cohort(
     derivatives: StrPath | Sequence[StrPath] = (),
     covariates: StrPath | None = None,
     nodes: StrPath | None = None,
-    site_column: str = DEFAULT_SITE_COLUMN,
+    site_column: str | Sequence[str] = DEFAULT_SITE_COLUMN,
     min_weight: float | None = None,
     min_fraction: float = DEFAULT_MIN_FRACTION,
     density: float | None = None,
     normalize: str = "none",
     gmwmi_pattern: str | None = None,
+    exclude: StrPath | Sequence[StrPath] = (),
     exclude_incomplete: bool = False,
+    accept: str | Sequence[str] = (),
 ) -> Cohort:
     """Read a dataset's connectomes into memory: symmetric, thresholded and normalised.
 
     Each parameter means what the command-line option of the same name means. Nothing is written.
-    ``exclude_incomplete`` leaves out empty matrices, and scans that lack their site, age or sex.
+    ``exclude_incomplete`` leaves out incomplete matrices, and scans that lack their site, age or
+    sex. The checks that compare scans are left to the estimators.
 
     Returns
     -------
@@ -96,6 +121,7 @@ def load_cohort(
     for name, share in (("min_fraction", min_fraction), ("density", density)):
         if share is not None and not 0 <= share <= 1:
             raise UsageError(f"{name} is a share from 0 to 1, such as 0.4 for 40%, not {share}.")
+    site_column = SITE_JOINER.join(_several(site_column))
     options = Options(
         Path(bids_dir),
         atlas=_several(atlas or ()),
@@ -112,7 +138,9 @@ def load_cohort(
         density=density,
         normalize=normalize,
         gmwmi_pattern=gmwmi_pattern,
+        exclude=_several(exclude),
         exclude_incomplete=exclude_incomplete,
+        accept=_several(accept),
     )
     plan, *others = make_plans(options)
     if others:
@@ -121,7 +149,7 @@ def load_cohort(
     wanted = [site_column, *default_terms(table)] if exclude_incomplete else []
     needed = [column for column in wanted if column in table]
     with Workspace(Path(), mem_mb=sys.maxsize) as workspace:
-        return load(plan, table, needed, workspace, lengths=True).cohort
+        return load_study(plan, table, needed, workspace, site_column, lengths=True).cohort
 
 
 def _several(values: StrPath | Sequence[StrPath]) -> tuple[str, ...]:
@@ -130,6 +158,32 @@ def _several(values: StrPath | Sequence[StrPath]) -> tuple[str, ...]:
 
 def _path(path: StrPath | None) -> Path | None:
     return None if path is None else Path(path)
+
+
+def load_study(
+    plan: Plan,
+    covariates: pd.DataFrame,
+    needed: Sequence[str],
+    workspace: Workspace,
+    site: str,
+    lengths: bool,
+) -> Loaded:
+    """`load` a whole study, in which everyone whom the tables or `exclude` name is expected."""
+    options, unscanned = plan.options, plan.unscanned(site)
+    if options.exclude:
+        stored = [] if options.output_dir is None else stored_in(all_folders(options.output_dir))
+        names = {scan.name for scan in plan.selection.scans} | {entry.scan for entry in stored}
+        is_part = options.participant_label or options.session_id or options.bids_filter_file
+        plan.exclusions.require_known(names | unscanned.keys(), is_whole_study=not is_part)
+        named = plan.exclusions.reasons(unscanned)
+        unscanned = {person: table for person, table in unscanned.items() if person not in named}
+    if unscanned:
+        logger.warning(
+            "Listed as participants, but without a connectome: %s (%s).",
+            counted(len(unscanned), "person", "people"),
+            ", ".join(unscanned),
+        )
+    return replace(load(plan, covariates, needed, workspace, lengths=lengths), unscanned=unscanned)
 
 
 def load(
@@ -162,13 +216,16 @@ def load(
 
     order, arrays, results = _read(plan, scans, covariates, workspace, lengths, raw)
     for scan, result in zip(scans, results, strict=True):
-        if exclude and isinstance(result.problem, EmptyConnectomeError):
+        if exclude and isinstance(result.problem, IncompleteConnectomeError):
             excluded[scan.name] = str(result.problem)
         elif result.problem is not None:
             problems.append(_with_remedy(result.problem))
-    raise_all(problems)
-    for name, reason in excluded.items():
-        logger.warning("Left out %s: %s", name, reason)
+    failures = [failure for result in results for failure in result.failures]
+    raise_all(problems + [f.error for f in failures if f.check not in plan.options.accept])
+    if plan.excluded:
+        logger.info("Left out, as `exclude` asks: %s", ", ".join(plan.excluded))
+    for name in (name for name in excluded if name not in plan.excluded):
+        logger.warning("Left out %s: %s", name, excluded[name])
     kept = [row for row, result in enumerate(results) if result.problem is None]
     if not kept:
         raise _nothing_left(excluded)
@@ -188,17 +245,18 @@ def load(
         [results[row].digest for row in kept],
         excluded,
         arrays.get("raw"),
+        enforce(failures, plan.options.accept),
     )
 
 
 def _with_remedy(problem: ConnharmError) -> ConnharmError:
-    if isinstance(problem, EmptyConnectomeError):
-        return DataError(f"{problem} Or leave it out with `exclude_incomplete`.")
+    if isinstance(problem, IncompleteConnectomeError):
+        return type(problem)(f"{problem} Or leave it out with `exclude_incomplete`.")
     return problem
 
 
 def _nothing_left(excluded: dict[str, str]) -> DataError:
-    reasons = [f"{name}: {reason}" for name, reason in excluded.items()]
+    reasons = [f"{name}: {reason or 'named by `exclude`'}" for name, reason in excluded.items()]
     return NothingLeftError(
         itemized("Every scan is left out:", reasons, "Supply what they lack, or exclude fewer.")
     )
@@ -212,6 +270,8 @@ class Prepared:
     ----------
     size
         The nodes that an edge list reaches to, if that is more than the order allows for.
+    nodes
+        The same for all scans whose weights have the same nodes, if these are not the order's.
     """
 
     arrays: dict[str, np.ndarray] = field(default_factory=dict)
@@ -219,6 +279,8 @@ class Prepared:
     digest: str = ""
     problem: ConnharmError | None = None
     size: int = 0
+    nodes: str = ""
+    failures: tuple[Failure, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -250,8 +312,15 @@ class Preparation:
         connectome = read_connectome(scan.weights)
         if not self.order.fixed and len(connectome.matrix) > len(self.order.labels):
             return Prepared(size=len(connectome.matrix))
-        raw = self._edges(scan.weights, connectome)
-        amounts = raw if scan.counts is None else self._edges(scan.counts)
+        try:
+            raw = self._edges(scan.weights, connectome)
+        except OtherNodesError as problem:
+            labels = connectome.labels or numbered(len(connectome.matrix))
+            return Prepared(problem=problem, nodes=digest(sorted(labels)))
+        amounts, failures = raw, connectome.failures
+        if scan.counts is not None:
+            counts = read_connectome(scan.counts)
+            amounts, failures = self._edges(scan.counts, counts), failures + counts.failures
         limits = self.settings
         kept = strong_edges(amounts, limits.min_weight, limits.min_fraction, limits.density)
         edges = raw * kept
@@ -267,11 +336,13 @@ class Preparation:
         if "counts" in self.extras:
             arrays["counts"] = amounts * kept
         if "lengths" in self.extras and scan.lengths is not None:
-            arrays["lengths"] = self._edges(scan.lengths) * kept
-        return Prepared(arrays, divisor, digest(self.order.labels, decisive))
+            lengths = read_connectome(scan.lengths)
+            arrays["lengths"] = self._edges(scan.lengths, lengths) * kept
+            failures += lengths.failures
+        return Prepared(arrays, divisor, digest(self.order.labels, decisive), failures=failures)
 
-    def _edges(self, source: MatrixSource, connectome: Connectome | None = None) -> np.ndarray:
-        return to_edges(self.order.arrange(connectome or read_connectome(source), str(source.path)))
+    def _edges(self, source: MatrixSource, connectome: Connectome) -> np.ndarray:
+        return to_edges(self.order.arrange(connectome, str(source.path)))
 
     def _divisor(self, scan: Scan, edges: np.ndarray, column_value: float) -> float:
         match self.settings.normalize:
@@ -316,14 +387,29 @@ def _read(
     column = numbers_of(covariates, *settings.columns) if settings.columns else np.ones(len(scans))
     work = list(zip(scans, column.tolist(), strict=True))
     order = _node_order(plan, scans)
+    tried = {order.labels}
     while True:
         preparation = Preparation(plan.options.bids_dir, settings, order, extras)
         arrays, results = _fill(preparation, work, workspace)
-        largest = max(result.size for result in results)
-        if not largest:
+        if largest := max(result.size for result in results):
+            # Edge lists leave out isolated nodes, so the first one may have been too small.
+            order = replace(order, labels=numbered(largest))
+        elif (usual := _usual_order(plan, scans, results)) and usual.labels not in tried:
+            order = usual
+        else:
             return order, arrays, results
-        # Edge lists leave out isolated nodes, so the first one may have been too small.
-        order = replace(order, labels=numbered(largest))
+        tried.add(order.labels)
+
+
+def _usual_order(plan: Plan, scans: list[Scan], results: list[Prepared]) -> NodeOrder | None:
+    """The nodes of most scans, if the first scan, whose nodes were tried, is the odd one."""
+    others = Counter(result.nodes for result in results if result.nodes)
+    for nodes, count in others.most_common(1):
+        if count > sum(result.problem is None for result in results):
+            return _node_order(
+                plan, [s for s, r in zip(scans, results, strict=True) if r.nodes == nodes]
+            )
+    return None
 
 
 def _node_order(plan: Plan, scans: list[Scan]) -> NodeOrder:

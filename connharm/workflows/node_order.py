@@ -6,11 +6,19 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from connharm.errors import ConnharmError, DataError, ModelError, quoted
-from connharm.formats.connectome import Connectome
+from connharm.errors import ConnharmError, ModelError, quoted
+from connharm.formats.connectome import Connectome, IncompleteConnectomeError
 from connharm.graph.hemispheres import hemispheres_of
 
 MODEL = "the model"
+
+
+class OtherNodesError(IncompleteConnectomeError):
+    """A scan has other nodes than the cohort."""
+
+
+class OtherNodesThanModelError(OtherNodesError):
+    exit_code = ModelError.exit_code
 
 
 def numbered(size: int) -> tuple[str, ...]:
@@ -60,7 +68,7 @@ class NodeOrder:
             raise self._mismatch(where, _difference(labels, self.labels))
 
     def _mismatch(self, where: str, difference: str) -> ConnharmError:
-        return (ModelError if self.origin == MODEL else DataError)(
+        return (OtherNodesThanModelError if self.origin == MODEL else OtherNodesError)(
             f"{where} has other nodes than {self.origin}: {difference}. All scans must be made "
             "with the same atlas and the same version of it."
         )

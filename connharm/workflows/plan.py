@@ -15,8 +15,11 @@ from connharm.bids.covariates import read_covariates
 from connharm.bids.derivatives import THRESHOLDED, MatrixStore, all_folders, stored_in
 from connharm.bids.entities import legal_label
 from connharm.bids.exclusions import Exclusions
+from connharm.bids.participant_tables import unscanned_people
 from connharm.bids.scans import Query, Scan, Selection
 from connharm.bids.selection import find_scans
+from connharm.catalogue import SITE_JOINER
+from connharm.checks.sites import require_site_column
 from connharm.cohort import SCAN
 from connharm.errors import (
     DataError,
@@ -93,7 +96,21 @@ class Plan:
         """A row per scan, with every covariate that the dataset has."""
         site = site or self.options.site_column or DEFAULT_SITE_COLUMN
         used = list(dict.fromkeys([*used, *self.settings.columns]))
-        return read_covariates(self.query, self.scans, site, used, self.as_written)
+        (first, table), *others = (
+            (part, read_covariates(self.query, self.scans, part, used, self.as_written))
+            for part in site.split(SITE_JOINER)
+        )
+        for part, other in [(first, table), *others] * bool(others):
+            require_site_column(other, part)
+        # Often only the site with two scanners names them.
+        endings = (("+" + other[part]).fillna("") for part, other in others)
+        return table.assign(**{site: sum(endings, table[first])}) if others else table
+
+    def unscanned(self, site: str) -> dict[str, str]:
+        """The people whom a table lists in vain, where all people were asked for."""
+        if self.options.participant_label:
+            return {}
+        return unscanned_people(self.query, self.selection.scans, site.split(SITE_JOINER)[0])
 
     @property
     def pooled_names(self) -> dict[str, str]:

@@ -10,7 +10,7 @@ import pandas as pd
 from connharm.catalogue import METHODS, desc_label
 from connharm.cohort import PERSON, SCAN
 from connharm.results.schema import described
-from connharm.results.table import Table
+from connharm.results.table import MISSING_DATA, QUALITY, Table
 from connharm.version import __version__
 from connharm.workflows.load import Loaded
 from connharm.workflows.saved_model import mask_settings
@@ -28,8 +28,13 @@ def run_tables(loaded: Loaded, models: Mapping[str, Harmonizer]) -> dict[str, Ta
     findings = [(name, text) for name, model in models.items() for text in model.findings()]
     for name, text in findings:
         logger.info("%s: %s", name, text)
+    excluded = [
+        (scan, reason or None, QUALITY if scan in loaded.plan.excluded else MISSING_DATA)
+        for scan, reason in loaded.excluded.items()
+    ]
     frames = {
-        "excluded": pd.DataFrame(list(loaded.excluded.items()), columns=[SCAN, "reason"]),
+        "excluded": pd.DataFrame(excluded, columns=[SCAN, "reason", "kind"]),
+        "unscanned": pd.DataFrame(list(loaded.unscanned.items()), columns=[PERSON, "table"]),
         "modelfindings": pd.DataFrame(findings, columns=["method", "text"]),
     }
     sites = {f"model{desc_label(name)}": model.site_summary() for name, model in models.items()}
@@ -74,6 +79,7 @@ def run_record(loaded: Loaded, models: Mapping[str, Harmonizer]) -> dict[str, An
             "reference_site": model.reference_site,
             "offset": options.offset,
             "ignore_columns": list(model.ignore_columns),
+            "accepted": [{"check": each.check, "seen": each.seen} for each in loaded.accepted],
             "evaluation": options.evaluation,
             "seed": options.seed,
             "model": options.model and options.model.name,
@@ -83,7 +89,7 @@ def run_record(loaded: Loaded, models: Mapping[str, Harmonizer]) -> dict[str, An
             "clinical": options.clinical,
             "subset": options.subset,
         },
-        "method_settings": {name: model.get_params() for name, model in models.items()},
+        "method_settings": {name: model.settings for name, model in models.items()},
         "software": {name: version(name) for name in libraries},
         "source_datasets": sorted({scan.dataset.name for scan in loaded.scans}),
     }

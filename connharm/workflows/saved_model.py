@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from connharm.bids.derivatives import digest
+from connharm.catalogue import CHECKS
+from connharm.checks.screening import Purpose
 from connharm.design.demographics import kind_of
 from connharm.design.terms import parse_terms, term_name
 from connharm.errors import ModelError
@@ -46,6 +48,8 @@ def open_model(options: Options) -> Harmonizer | None:
         "site": options.site_column or model.site,
         "ignore_columns": sorted({*model.ignore_columns, *options.ignore_column}),
         "device": options.device,
+        # The run checks its scans once, in `admitted`.
+        "accept": list(CHECKS),
     }
     return model.set_params(**{name: value for name, value in local.items() if name in settings})
 
@@ -73,13 +77,17 @@ def columns_to_apply(model: Harmonizer) -> list[str]:
 
 
 def admitted(model: Harmonizer, loaded: Loaded) -> Loaded:
-    """The scans, once the model is known to cover them."""
-    complete_provenance(model, loaded)
-    model.design_of(loaded.cohort.scans)
+    """The scans, once they have passed the checks against the model."""
+    options, scans = loaded.plan.options, loaded.cohort.scans
+    _complete_provenance(model, loaded)
+    purpose: Purpose = "add" if options.add_sites else "apply"
+    loaded = loaded.screened(model.screening(scans, purpose, options.fit_on))
+    if not options.add_sites:
+        model.design_of(scans)
     return loaded
 
 
-def complete_provenance(model: Harmonizer, loaded: Loaded) -> None:
+def _complete_provenance(model: Harmonizer, loaded: Loaded) -> None:
     """Complete the record of a model that was saved, or extended, from Python."""
     if not model.provenance_:
         _check_unrecorded(model, loaded)

@@ -131,7 +131,7 @@ def test_a_node_table_in_another_order_is_aligned(members, consortium, producer,
 def test_age_in_months_is_refused(members, consortium, tmp_path, out):
     study = study_of(with_scans(members, age=members.scans["age"] * 12), tmp_path)
     model = model_of(consortium, "combat")
-    assert "Check their unit" in stops(65, study, out, "participant", "--model", model)
+    assert "perhaps in months" in stops(65, study, out, "participant", "--model", model)
 
 
 def test_a_participant_job_does_not_mix_in_another_fit(members, consortium, tmp_path, out):
@@ -164,7 +164,7 @@ def test_a_saved_model_is_checked_for_inflation_and_range_at_both_levels(members
     model.save(tmp_path / "inflating.npz")
     studies = {
         "sound": study_of(members, tmp_path),
-        "inflating": study_of(with_scans(members, age=110.0), tmp_path, name="aged"),
+        "inflating": study_of(with_scans(members, age=99.5), tmp_path, name="aged"),
     }
     for name, study in studies.items():
         options, is_faulty = ("--model", tmp_path / f"{name}.npz"), name == "inflating"

@@ -56,6 +56,7 @@ def standard():
 
 def test_full_fills_every_column_of_every_table():
     cohort = changed(COHORT, 0, lambda weights: weights * (np.arange(len(weights)) >= 13) / 10)
+    cohort = replace(cohort, scans=cohort.scans.assign(scanner=cohort.scans.index % 2))
     tables = evaluated(cohort, level="full")
     assert list(tables) == list(EVALUATION_TABLES)
     for name, rows in tables.items():
@@ -77,7 +78,7 @@ def test_each_removal_figure_stands_beside_a_preservation_figure(standard):
 def test_level_none_neither_refits_nor_measures(monkeypatch):
     monkeypatch.setattr(GammaGLM, "fit", None)
     tables = evaluate(COHORT, {"tried": MODEL}, level="none", consistency=CONSISTENCY, seed=0)
-    assert set(tables) - {"emptyregions"} == DESCRIPTIVE | ALWAYS
+    assert set(tables) - {"emptyregions", "othercolumns"} == DESCRIPTIVE | ALWAYS
     assert "graphscans" in evaluated_with_all_scans()
 
 

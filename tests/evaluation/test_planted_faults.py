@@ -192,7 +192,7 @@ def test_a_failed_scan_is_an_outlier(reason, change):
     assert scans[["scan_id", "outlier"]].to_numpy().tolist() == [
         [CLEAN.scans["scan_id"][7], reason]
     ]
-    assert CLEAN.scans["scan_id"][7] in one(tables["findings"], topic="outliers").text
+    assert CLEAN.scans["scan_id"][7] in one(tables["findings"], topic="failed scans").text
 
 
 def test_an_empty_region_is_counted_by_site():
@@ -224,7 +224,7 @@ def test_travellers_agree_once_the_site_factor_is_gone():
 def test_copies_of_scans_add_no_evidence(clean):
     copies = CLEAN.select(np.tile(np.arange(len(AT_B)), 3))
     copies = with_columns(copies, scan_id=[f"scan{n}" for n in range(3 * len(AT_B))])
-    tables = evaluated(copies, Idle())
+    tables = evaluated(copies, Idle(accept=["duplicates"]))
     for name in ("edgeeffects", "grapheffects", "ageedges", "confounding", "boxm"):
         found, expected = (t[name].select_dtypes("number") for t in (tables, clean))
         np.testing.assert_allclose(found, expected, rtol=1e-6, atol=1e-9)

@@ -101,7 +101,7 @@ def confounded(scans, seed):
     random, site = np.random.default_rng(seed), pd.factorize(scans["site"], sort=True)[0]
     patient = random.random(len(scans)) < np.array([0.2, 0.7, 0.5, 0.3])[site]
     age = np.array([30, 45, 60, 40])[site] + random.normal(0, 8, len(scans))
-    return scans.assign(age=age, group=np.where(patient, "patient", "control"))
+    return scans.assign(age=np.abs(age), group=np.where(patient, "patient", "control"))
 
 
 def effects(values, scans, with_site):

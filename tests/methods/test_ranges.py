@@ -1,5 +1,6 @@
 """No method carries a covariate's effect beyond the values that it has seen."""
 
+from copy import copy
 from dataclasses import replace
 from functools import cache
 
@@ -155,11 +156,14 @@ def test_the_finding_for_an_added_site_says_what_is_lost():
 @every_method
 def test_a_wrong_unit_is_refused_and_not_held(method):
     model, days = model_of_children(method), CHILDREN.scans["age"] * 365
-    with pytest.raises(DataError, match="Check their unit"):
-        model.add_sites(CHILDREN.edges, covariates=CHILDREN.scans.assign(site="C", age=days))
-    if method in READ_COVARIATES:
-        with pytest.raises(DataError, match="Check their unit"):
-            at_age(model, days)
+    # The second guard is that of any number, whatever its name.
+    for accept, message in (((), "cannot be ages"), (["age"], "Check their unit")):
+        checked = copy(model).set_params(accept=accept)
+        with pytest.raises(DataError, match=message):
+            checked.add_sites(CHILDREN.edges, covariates=CHILDREN.scans.assign(site="C", age=days))
+        if method in READ_COVARIATES:
+            with pytest.raises(DataError, match=message):
+                at_age(checked, days)
 
 
 @every_method

@@ -254,6 +254,7 @@ def test_thin_edges_and_outliers_neither_explode_nor_collapse(small):
     model = quick().fit(edges, covariates=small.scans)
     unseen = small.edges.copy()
     unseen[:, strongest[3]] *= 1e6
+    model.set_params(accept=["units"])
     factors = np.exp(log_errors(model.transform(unseen, covariates=small.scans), unseen)[strongest])
     assert factors.iloc[at_b, :2].notna().all(axis=None)
     assert 0.2 < factors.min(axis=None) < factors.max(axis=None) < 5

@@ -22,7 +22,7 @@ def test_an_undescribed_column_is_refused_with_the_place_to_describe_it():
 
 
 def test_rewording_reaches_our_sentences_and_no_names():
-    rows = pd.DataFrame({"scan_id": ["sub-a"], "reason": ["no age"]})
+    rows = pd.DataFrame({"scan_id": ["sub-a"], "reason": ["no age"], "kind": ["quality"]})
     table = SCHEMAS["excluded"].table(rows).reworded(str.upper)
-    assert table.rows.iloc[0].tolist() == ["sub-a", "NO AGE"]
+    assert table.rows.iloc[0].tolist() == ["sub-a", "NO AGE", "quality"]
     assert all(text.isupper() for text in (table.description, *table.columns.values()))

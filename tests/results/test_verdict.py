@@ -181,6 +181,8 @@ def test_an_unprotected_covariate_qualifies_a_yes():
 
 
 class Unremarkable:
+    site = "site"
+
     def site_summary(self):
         return SCHEMAS["model"].table(pd.DataFrame([{"site": "A", "people": 99, "thin_edges": 0}]))
 
@@ -220,7 +222,7 @@ def test_the_answers_never_disagree_with_the_table_of_findings():
         "Sites still differ": "warning",
         "Most of it": "warning",
     }
-    scans = pd.DataFrame(columns=["method", "site", "outlier", "outlier_z"])
+    scans = pd.DataFrame(columns=["method", "site", "scan_id", "failed", "outlier", "outlier_z"])
     random, seen = np.random.default_rng(0), set()
     for _ in range(200):
         results = random_run(random)

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
+from connharm.checks.scans import require_weights
 from connharm.cohort import node_count
 from connharm.design import Design
 from connharm.design.demographics import ages_of, sexes_of
@@ -19,7 +20,6 @@ from connharm.methods.base import PER_SITE, Harmonizer, Parameters
 from connharm.methods.hurdle.estimator import presence_findings, with_presence
 from connharm.methods.pooling import target_shares
 from connharm.methods.training_set import TrainingSet
-from connharm.methods.transformer import are_weights, refuse_bad_weights
 from connharm.methods.vae import examples, translation
 from connharm.methods.vae.examples import Examples
 from connharm.methods.vae.network import PRESETS, Network, Preset, packed, unpacked
@@ -42,7 +42,7 @@ class SiteVAE(Harmonizer):
 
     Parameters
     ----------
-    site, preserve, reference_site, fit_on, ignore_columns
+    site, preserve, reference_site, fit_on, ignore_columns, accept
         As for `Harmonizer`. The columns ``age`` and ``sex``, where they exist, also train heads.
     preset
         ``compact``, or ``published`` for the paper's layer sizes, loss weights and schedule.
@@ -72,8 +72,9 @@ class SiteVAE(Harmonizer):
         epochs: int | None = None,
         device: str = "auto",
         seed: int = 0,
+        accept: Sequence[str] = (),
     ) -> None:
-        super().__init__(site, preserve, reference_site, fit_on, ignore_columns)
+        super().__init__(site, preserve, reference_site, fit_on, ignore_columns, accept)
         self.preset = preset
         self.learning = learning
         self.epochs = epochs
@@ -104,8 +105,8 @@ class SiteVAE(Harmonizer):
         """
         check_is_fitted(self, "parameters_")
         edges, scans = self._unpack(X, covariates, fitting=False)
-        if not all(map_scan_blocks(are_weights, edges)):
-            refuse_bad_weights(edges, scans)
+        self._screen(edges, scans, "apply")
+        require_weights(edges, scans)
         predict = partial(examples.head_predictions, self.parameters_)
         site = self.design_of(scans).site
         blocks = map_scan_blocks(predict, select(edges, None, self.active_), site)

@@ -87,16 +87,29 @@ def _confounding(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
 
 def _excluded(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
     caption = "They are in no fit, no output and no figure."
-    columns = {"scan_id": "Scan", "reason": "Reason"}
+    headings = {"scan_id": "Scan", "kind": "For", "reason": "Reason"}
+    columns = {name: heading for name, heading in headings.items() if name in rows}
     yield listing(results, "excluded", rows, "Scans that were left out", caption, columns)
+
+
+def _unscanned(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
+    caption = "A table lists them, but none of the selected connectomes is theirs."
+    columns = {"participant_id": "Person", "table": "Listed in"}
+    yield listing(results, "unscanned", rows, "People without a connectome", caption, columns)
 
 
 COHORT_SECTION = Section(
     "cohort",
     "Cohort",
     "Harmonization can separate site from biology only as far as the sites’ people are alike.",
-    [("sites", _sites), ("scans", _ages), ("confounding", _confounding), ("excluded", _excluded)],
-    topics=["small site", "confounding", "range", "left out"],
+    [
+        ("sites", _sites),
+        ("scans", _ages),
+        ("confounding", _confounding),
+        ("excluded", _excluded),
+        ("unscanned", _unscanned),
+    ],
+    topics=["accepted", "small site", "divided site", "confounding", "range", "left out"],
 )
 
 
@@ -133,17 +146,20 @@ def _projection(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
 
 
 def _outliers(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
-    rows = rows[(rows["method"] == UNHARMONIZED) & rows["outlier"].notna()]
+    rows = rows.assign(failed=rows.get("failed", False))
+    rows = rows[(rows["method"] == UNHARMONIZED) & (rows["outlier"].notna() | rows["failed"])]
     if len(rows):
         yield listing(
             results,
             "scans",
             rows.sort_values("outlier_z", ascending=False),
             "Outliers in the input",
-            "They stay in the fit and the outputs. Check their images and tractography.",
+            "All are in the outputs, and all but the failed ones in the fit. Check their images "
+            "and tractography.",
             {
                 "scan_id": "Scan",
                 "site": "Site",
+                "failed": "Failed",
                 "outlier": "Unusual in",
                 "outlier_z": ("Robust z", partial(fixed, decimals=1)),
                 "total_weight": "Total weight",
@@ -215,7 +231,15 @@ SCANS_SECTION = Section(
         ("emptyregions", _empty_regions),
         *((f"model{desc_label(method)}", partial(_model, method)) for method in METHODS),
     ],
-    topics=["outliers", "empty regions", "zeroing", "inflation", "thin edges", "model"],
+    topics=[
+        "failed scans",
+        "outliers",
+        "empty regions",
+        "zeroing",
+        "inflation",
+        "thin edges",
+        "model",
+    ],
 )
 
 
