@@ -1,6 +1,7 @@
 """The ``connharm`` command: set up the process, run a level, and turn errors into exit codes."""
 
 import atexit
+import errno
 import gc
 import logging
 import os
@@ -61,9 +62,10 @@ def _explained(error: BaseException) -> ConnharmError:
         return LimitError("The memory ran out. Give --mem-mb, so that the cohort goes to disk.")
     if isinstance(error, PermissionError):
         return OutputError(f"{error}. Choose a folder that you may write to.")
+    is_full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+    remedy = "Make room on the disk" if is_full else "Check the path and its disk"
     return StorageError(
-        f"{error}. No half-written result was kept. Make room on the disk, or mend the path, "
-        "and run the same command again."
+        f"{error}. No half-written result was kept. {remedy}, and run the same command again."
     )
 
 

@@ -95,7 +95,7 @@ def _checked_size(path: Path) -> int:
     try:
         status = path.stat()
     except FileNotFoundError, NotADirectoryError:
-        if path.is_symlink() and "annex/objects" in path.readlink().as_posix():
+        if is_unfetched(path):
             raise _not_fetched(path) from None
         finding = "is a link to nothing" if path.is_symlink() else "does not exist"
         raise MissingInputError(f"{path} {finding}. Check the path.") from None
@@ -109,6 +109,13 @@ def _checked_size(path: Path) -> int:
     if status.st_size < _LONGEST_POINTER and path.read_bytes().startswith(_ANNEX_POINTER):
         raise _not_fetched(path)
     return status.st_size
+
+
+def is_unfetched(path: Path, content: bytes = b"") -> bool:
+    """Whether a file with this content, or with none, stands in for one that DataLad can get."""
+    if content:
+        return content.startswith(_ANNEX_POINTER)
+    return path.is_symlink() and not path.exists() and "annex/objects" in str(path.readlink())
 
 
 def _not_fetched(path: Path) -> MissingInputError:

@@ -22,6 +22,7 @@ _DECIMAL_POINT = re.compile(r"\.(?!\d{3}(?![\deE]))|\.(?<=\d{4}\.)|\.(?<=\D0\.)"
 _FROM_POINT = str.maketrans("−", "-", "," + _GROUP_MARKS)
 _FROM_COMMA = str.maketrans("−,", "-.", "." + _GROUP_MARKS)
 _NUMERALS = b"0123456789.eE+- "
+_FORMULA = re.compile(r"[\s']*[=+@-]")
 _ZERO_DECIMALS = re.compile(r"(\d+)[.,]0*")
 
 
@@ -139,6 +140,18 @@ def has_decimal_comma(text: str) -> bool:
 def without_zero_decimals(text: str) -> str:
     """``7`` from ``7.0`` or ``7,00``, as a spreadsheet may save an id or an index."""
     return match[1] if (match := _ZERO_DECIMALS.fullmatch(text)) else text
+
+
+def guarded(text: str) -> str:
+    """Put an apostrophe before text that a spreadsheet would take for a formula.
+
+    Text that looks guarded already gets one too, so that `unguarded` gives any text back.
+    """
+    return f"'{text}" if _FORMULA.match(text) and not is_number(text) else text
+
+
+def unguarded(cell: str) -> str:
+    return cell[1:] if cell.startswith("'") and guarded(cell[1:]) == cell else cell
 
 
 def _points_look_like_groups(texts: Collection[str]) -> bool:

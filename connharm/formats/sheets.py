@@ -11,7 +11,13 @@ from zipfile import ZipFile
 
 from connharm.errors import DataError, quoted
 from connharm.formats.access import check_expanded, opening
-from connharm.formats.delimited import has_decimal_comma, rank_delimiters, read_lines, split_cells
+from connharm.formats.delimited import (
+    has_decimal_comma,
+    rank_delimiters,
+    read_lines,
+    split_cells,
+    unguarded,
+)
 
 _HEADER_WITHIN = 50
 _WORKBOOKS = (".xlsx", ".xlsm")
@@ -56,7 +62,8 @@ def read_sheet(path: Path, keys: Collection[str], key_name: str) -> Sheet:
         rows = _workbook_rows(path, keys) if is_workbook else _text_rows(path, keys)
     if not rows:
         raise DataError(f"{path} has no column {key_name}. Add it to the table's header.")
-    return _rectangular(path, rows)
+    plain = [list(map(unguarded, row)) if "'" in "".join(row) else row for row in rows]
+    return _rectangular(path, plain)
 
 
 def is_sheet(path: Path, keys: Collection[str]) -> bool:

@@ -20,12 +20,14 @@ from connharm.formats.connectome import (
 )
 from connharm.formats.delimited import (
     explain_ambiguity,
+    guarded,
     is_number,
     parse_numbers,
     parse_plain_numbers,
     rank_delimiters,
     read_lines,
     split_cells,
+    unguarded,
 )
 
 # Fewer rising whole numbers than this may well be weights, rather than node numbers.
@@ -104,7 +106,7 @@ def encode_relmat_tsv(matrix: np.ndarray, labels: Sequence[str]) -> bytes:
 
 @lru_cache(maxsize=4)
 def _margins(labels: tuple[str, ...]) -> tuple[bytes, list[bytes]]:
-    cells = [_quoted_cell(str(label)).encode() for label in labels]
+    cells = [_quoted_cell(guarded(str(label))).encode() for label in labels]
     return b"\t".join([b"Node", *cells]), [cell + b"\t" for cell in cells]
 
 
@@ -278,7 +280,7 @@ def _from_square(grid: _Grid) -> Connectome:
         matrix = matrix[_row_order(grid, rows, columns)]
     labels = columns or rows
     unnamed = labels is None or _counts_from(0, labels) or _counts_from(1, labels, prefix="V")
-    return Connectome(matrix, None if unnamed else tuple(labels or ()))
+    return Connectome(matrix, None if unnamed else tuple(map(unguarded, labels or ())))
 
 
 def _with_counting_header(grid: _Grid) -> _Grid:

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from connharm.report.methods_text import write_methods
+from connharm.report.methods_text import MethodsText, write_methods
 from connharm.report.pages import render
 from connharm.report.plots.canvas import CELLS_ACROSS, Picture, export
 from connharm.report.sections.analyses import ASSOCIATIONS_SECTION, BRAIN_AGE_SECTION
@@ -51,8 +51,7 @@ class GroupReport:
 
     html: str
     figures: dict[str, bytes]
-    citation_md: str
-    citation_bib: str
+    methods: MethodsText
 
 
 def render_group(
@@ -100,7 +99,16 @@ def render_group(
         methods=methods,
     )
     figures = {f"{name}.svg": picture.svg for name, picture in pictures.items()}
-    return GroupReport(html, figures, methods.markdown, methods.bibtex)
+    return GroupReport(html, figures, methods)
+
+
+def methods_of(
+    run: Mapping[str, Any],
+    tables: Mapping[str, pd.DataFrame],
+    dictionaries: Mapping[str, Mapping[str, str]],
+) -> MethodsText:
+    """The page's methods text alone."""
+    return write_methods(Results(run, with_relative_names(tables), dictionaries))
 
 
 def _points(pictures: Mapping[str, Picture]) -> dict[str, Any]:

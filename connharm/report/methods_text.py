@@ -2,8 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 
 import pandas as pd
 
@@ -26,13 +26,29 @@ _LIMITED = ("gamma-glm", "log-combat", "log-covbat")
 
 @dataclass(frozen=True)
 class MethodsText:
+    """``headings`` stand before the paragraphs with these positions."""
+
     paragraphs: list[str]
     advice: str
     works: list[Reference]
+    headings: Mapping[int, str] = field(default_factory=dict)
+
+    @classmethod
+    def joined(cls, texts: Mapping[str, MethodsText]) -> MethodsText:
+        """Several texts under their headings, with one list of works."""
+        paragraphs: list[str] = []
+        headings = {}
+        for heading, text in texts.items():
+            headings[len(paragraphs)] = heading
+            paragraphs += text.paragraphs
+        advice = " ".join(dict.fromkeys(text.advice for text in texts.values()))
+        works = sorted({w for text in texts.values() for w in text.works}, key=lambda w: w.key)
+        return cls(paragraphs, advice, works, headings if len(texts) > 1 else {})
 
     @property
     def markdown(self) -> str:
-        paragraphs = [_plain(text) for text in self.paragraphs]
+        headings = {at: f"## {_plain(text)}\n\n" for at, text in self.headings.items()}
+        paragraphs = [headings.get(at, "") + _plain(p) for at, p in enumerate(self.paragraphs)]
         entries = "\n".join(f"- {work.entry}" for work in self.works)
         parts = ["# Methods", *paragraphs, "## Advice", self.advice, "## References", entries]
         return "\n\n".join(parts) + "\n"

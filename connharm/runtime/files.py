@@ -1,18 +1,23 @@
 """Writing files so that each appears whole or not at all."""
 
+import os
+import re
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from connharm.runtime.parallel import resources
+
 PARTIAL_SUFFIX = ".partial"
+_PARTIAL = re.compile(rf"\.([0-9a-f]{{8}}-)?[0-9a-f]{{16}}\{PARTIAL_SUFFIX}")
 
 
 @contextmanager
-def whole_file(path: Path) -> Iterator[Path]:
+def whole_file(path: Path, writer: str = "") -> Iterator[Path]:
     """Yield a hidden path to write to, which takes the final name once the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{secrets.token_hex(8)}{PARTIAL_SUFFIX}")
+    partial = path.with_name(f".{writer}{secrets.token_hex(8)}{PARTIAL_SUFFIX}")
     try:
         yield partial
         partial.replace(path)
@@ -21,9 +26,9 @@ def whole_file(path: Path) -> Iterator[Path]:
         raise
 
 
-def write_whole(path: Path, content: str | bytes) -> None:
+def write_whole(path: Path, content: str | bytes, writer: str = "") -> None:
     """Write bytes, or text as UTF-8."""
-    with whole_file(path) as partial:
+    with whole_file(path, writer) as partial:
         partial.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
@@ -35,15 +40,39 @@ def holds(path: Path, content: bytes) -> bool:
         return False
 
 
-def write_if_changed(path: Path, content: bytes) -> None:
+def write_if_changed(path: Path, content: bytes, writer: str = "") -> None:
     """Write the file, unless it is current: a rerun then leaves it, and its date, alone."""
     if not holds(path, content):
-        write_whole(path, content)
+        write_whole(path, content, writer)
+
+
+def move(path: Path, target: Path) -> None:
+    """Move a file. A relative link, as DataLad makes them, still leads to its content."""
+    target.parent.mkdir(parents=True, exist_ok=True)
+    if path.is_symlink():
+        with whole_file(target) as partial:
+            partial.symlink_to(os.path.relpath(path.resolve(), target.parent.resolve()))
+        path.unlink()
+    else:
+        path.replace(target)
+
+
+@contextmanager
+def workers_writing(folders: Iterable[Path]) -> Iterator[str]:
+    """Yield a ``writer`` for the workers' files, by which those left half written are found.
+
+    Only on a Dask cluster does a run go on after a worker was killed.
+    """
+    writer = f"{secrets.token_hex(4)}-"
+    yield writer
+    for folder in set(folders) if resources().client else ():
+        for partial in folder.glob(f".{writer}*{PARTIAL_SUFFIX}"):
+            partial.unlink(missing_ok=True)
 
 
 def remove_partials(folder: Path, older_than: float) -> None:
     """Remove what killed runs left half written. Newer files may belong to a running job."""
     for partial in folder.glob(f".*{PARTIAL_SUFFIX}"):
         with suppress(FileNotFoundError):
-            if partial.stat().st_mtime < older_than:
+            if _PARTIAL.fullmatch(partial.name) and partial.lstat().st_mtime < older_than:
                 partial.unlink()

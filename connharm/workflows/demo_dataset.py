@@ -11,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from connharm.bids.derivatives import BIDS_VERSION
+from connharm.bids.output_dataset import BIDS_VERSION
 from connharm.cohort import PERSON, SCAN, SESSION, to_matrices
 from connharm.errors import OutputError
 from connharm.runtime.blocks import spans

@@ -3,12 +3,15 @@
 import logging
 import time
 from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
-from connharm.bids.derivatives import GroupStore, list_participants, locked, start_dataset
+from connharm.bids.derivatives import GroupStore
+from connharm.bids.output_dataset import check_dataset, list_participants, start_dataset
 from connharm.evaluation.run import evaluate, evaluate_networks
 from connharm.methods import Harmonizer
+from connharm.report.methods_text import MethodsText
 from connharm.results.table import Table
 from connharm.runtime.workspace import Workspace
 from connharm.workflows import fit
@@ -16,10 +19,11 @@ from connharm.workflows.fit import threshold_of
 from connharm.workflows.load import Loaded
 from connharm.workflows.options import DEFAULT_BOOTSTRAPS, Options
 from connharm.workflows.plan import Plan, make_plans
-from connharm.workflows.reruns import clear_for_group
+from connharm.workflows.reruns import Changes, clear_for_group, group_changes, require_wanted
 from connharm.workflows.saved_model import mask_settings, open_model
 from connharm.workflows.write import (
-    store_of,
+    holding,
+    write_citations,
     write_harmonized,
     write_models,
     write_report,
@@ -41,10 +45,23 @@ def run_group(options: Options, output: Path, workspace: Workspace) -> list[Path
         _fit(plan, names, saved, workspace)
         for plan in make_plans(options, saved, inherit_from=output)
     ]
-    start_dataset(output, (scan for loaded, _ in fitted for scan in loaded.scans))
-    reports = [_publish(output, loaded, models, started) for loaded, models in fitted]
+    scans = [scan for loaded, _ in fitted for scan in loaded.scans]
+    check_dataset(output, scans)
+    with ExitStack() as locks:
+        planned = []
+        for loaded, models in fitted:
+            selection = loaded.plan.selection
+            locks.enter_context(holding(GroupStore(output, selection.atlas, selection.measure)))
+            planned.append(group_changes(output, loaded, list(models.values())))
+        require_wanted(planned, options.overwrite)
+        start_dataset(output, scans)
+        methods = {
+            changes.group: _publish(changes, loaded, models, started)
+            for changes, (loaded, models) in zip(planned, fitted, strict=True)
+        }
+        write_citations(output, methods)
     logger.info("Done in %.1f s", time.time() - started)
-    return reports
+    return [group.report for group in methods]
 
 
 def _fit(
@@ -55,19 +72,16 @@ def _fit(
     return loaded, models
 
 
-def _publish(output: Path, loaded: Loaded, models: Models, started: float) -> Path:
-    store = store_of(output, loaded)
-    group = GroupStore(output, store.atlas, store.measure)
-    busy = f"Another group run is writing {group.prefix} to {str(output)!r}. Wait for it to end."
-    with locked(output, group.prefix, busy):
-        clear_for_group(store, loaded, list(models.values()), started)
-        write_thresholded(store, loaded)
-        write_models(group, loaded, models)
-        for model in models.values():
-            write_harmonized(store, loaded, model)
-        list_participants(output, loaded.scans, create=True)
-        write_results(group, loaded, models, _evaluate(loaded, models))
-        return write_report(group)
+def _publish(changes: Changes, loaded: Loaded, models: Models, started: float) -> MethodsText:
+    store, group = changes.store, changes.group
+    ledger = clear_for_group(changes, started)
+    write_thresholded(store, loaded)
+    write_models(group, loaded, models)
+    for model in models.values():
+        write_harmonized(store, loaded, model)
+    list_participants(store.root, loaded.plan.selection.scans, create=True)
+    write_results(group, ledger, loaded, models, _evaluate(loaded, models))
+    return write_report(group, ledger)
 
 
 def _check_analyses(loaded: Loaded, model: Harmonizer) -> None:

@@ -10,25 +10,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from connharm.bids.derivatives import (
-    MatrixStore,
-    list_participants,
-    page_path,
-    scan_folder,
-    source_uris,
-    start_dataset,
-)
+from connharm.bids.derivatives import page_path, scan_folder, source_uris
+from connharm.bids.output_dataset import check_dataset, list_participants, start_dataset
 from connharm.cohort import to_matrices
 from connharm.report.participant_page import ScanView, render_participant
 from connharm.runtime.blocks import EdgeArray, spans
-from connharm.runtime.files import write_if_changed
+from connharm.runtime.files import workers_writing, write_if_changed
 from connharm.runtime.parallel import map_tasks
 from connharm.runtime.workspace import Workspace
 from connharm.version import __version__
 from connharm.workflows.load import Loaded, NothingLeftError, load
 from connharm.workflows.options import Options, flag
 from connharm.workflows.plan import Plan, make_plans
-from connharm.workflows.reruns import clear_for_participants, clear_scans
+from connharm.workflows.reruns import clear_for_participants, participant_changes, require_wanted
 from connharm.workflows.saved_model import admitted, columns_to_apply, open_model
 from connharm.workflows.write import store_of, write_harmonized, write_thresholded
 
@@ -48,26 +42,28 @@ def run_participant(options: Options, output: Path, workspace: Workspace) -> Non
     model = open_model(options)
     if options.method and model is None:
         logger.info("Methods are fitted at the group level, so --method has no effect here.")
-    atlases, empty = [], []
+    atlases, planned = [], []
     for plan in make_plans(options, model):
         try:
             atlases.append(_load(plan, model, workspace))
+            planned.append(participant_changes(output, plan, atlases[-1], model))
         except NothingLeftError as error:
             # One person's job must not fail a whole array that was told to leave such scans out.
             logger.warning("%s", error)
-            empty.append(plan.selection)
-    for selection in empty:
-        store = MatrixStore(output, selection.atlas, selection.measure)
-        clear_scans(store, selection.scans, lambda *_: False, started)
-    if not atlases:
+            planned.append(participant_changes(output, plan, None, model))
+    scans = [scan for loaded in atlases for scan in loaded.scans]
+    check_dataset(output, scans)
+    require_wanted(planned, options.overwrite)
+    if scans:
+        start_dataset(output, scans)
+    for changes in planned:
+        clear_for_participants(changes, started)
+    if not scans:
         return
 
-    scans = [scan for loaded in atlases for scan in loaded.scans]
-    start_dataset(output, scans)
     harmonized = None
     for loaded in atlases:
-        store = store_of(output, loaded)
-        clear_for_participants(store, loaded, model, started)
+        store = store_of(output, loaded.plan)
         write_thresholded(store, loaded)
         if model is not None:
             harmonized = model.name, write_harmonized(store, loaded, model)
@@ -120,21 +116,22 @@ def _write_pages(
             )
     settings = {flag(name): str(v) for name, v in atlases[0].plan.settings.portable.items()}
     work = list(pages.items())
-    for _ in map_tasks(
-        partial(_write_some_pages, settings | {"connharm": __version__}),
-        [work[span] for span in spans(len(work), 1, PAGES_PER_TASK)],
-        python_bound=True,
-        label="Writing the participant pages",
-    ):
-        pass
+    with workers_writing([output]) as writer:
+        for _ in map_tasks(
+            partial(_write_some_pages, settings | {"connharm": __version__}, writer),
+            [work[span] for span in spans(len(work), 1, PAGES_PER_TASK)],
+            python_bound=True,
+            label="Writing the participant pages",
+        ):
+            pass
 
 
 def _write_some_pages(
-    settings: Mapping[str, str], pages: Sequence[tuple[Path, list[Fields]]]
+    settings: Mapping[str, str], writer: str, pages: Sequence[tuple[Path, list[Fields]]]
 ) -> None:
     for path, scans in pages:
         views = [ScanView(**fields | _matrices(fields)) for fields in scans]
-        write_if_changed(path, render_participant(path.stem, views, settings).encode())
+        write_if_changed(path, render_participant(path.stem, views, settings).encode(), writer)
 
 
 def _matrices(fields: Fields) -> Fields:

@@ -1,12 +1,15 @@
-"""Removing the stored results that a run outdates, before it writes its own.
+"""Deciding which stored results a run outdates, and removing them before it writes its own.
 
 Whatever survives was made from the same inputs, settings and fit as what is about to be written,
-so a run that is killed at any point leaves no mixture.
+so a run that is killed at any point leaves no mixture. Nothing changes until the removals of
+every atlas are known to be wanted.
 """
 
 import logging
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,21 +20,49 @@ from connharm.bids.derivatives import (
     Stored,
     all_folders,
     encode_json,
-    page_path,
     remove_if_empty,
     scan_folder,
+    source_of,
     source_uris,
 )
-from connharm.bids.scans import Scan
-from connharm.errors import OutputError
+from connharm.bids.output_dataset import locked, unlist_participants
+from connharm.bids.ownership import (
+    LEDGERS,
+    Ledger,
+    ScanFiles,
+    group_ledger,
+    nodes_ledger,
+    refuse_foreign,
+    scan_files,
+    stored_scans,
+)
+from connharm.catalogue import desc_label
+from connharm.errors import OutputError, itemized, quoted
 from connharm.runtime.files import remove_partials
+from connharm.wording import counted
 from connharm.workflows.load import Loaded
-from connharm.workflows.write import harmonized_sidecars, method_fields, thresholded_sidecars
+from connharm.workflows.plan import Plan
+from connharm.workflows.same_study import replaced_by_others
+from connharm.workflows.write import (
+    harmonized_sidecars,
+    method_fields,
+    node_table_to_write,
+    remove_citations,
+    store_of,
+    thresholded_sidecars,
+    write_citations,
+)
 
 if TYPE_CHECKING:
     from connharm.methods import Harmonizer
 
 logger = logging.getLogger(__name__)
+
+# Why a run would take a scan's results away.
+NOT_SELECTED = "outside this run's selection, but of the fit that it replaces"
+INCOMPLETE = "left out as incomplete"
+GONE = "that the input does not have"
+OTHER_STUDY = "with other weights under the same names, as in another study"
 
 
 class Freshness:
@@ -53,7 +84,7 @@ class Freshness:
         if entry.desc == THRESHOLDED:
             return ours is None or _agree(sidecar, ours, "Digest", "Settings")
         source = {"Digest": sidecar.get("SourceDigest"), "Settings": sidecar.get("Settings")}
-        if ours is not None and not _agree(source, ours, "Digest", "Settings"):
+        if not sidecar or (ours is not None and not _agree(source, ours, "Digest", "Settings")):
             return False
         expected = self._harmonized.get(entry.scan)
         return self.of_fit(sidecar, [sidecar.get("FitID")]) and (
@@ -68,98 +99,273 @@ class Freshness:
         same_settings = self._settings.get(sidecar.get("Method", ""), settings) == settings
         return bool(fit_ids) and set(fit_ids) <= self._fit_ids and same_settings
 
+    def stale(self, files: ScanFiles) -> list[Stored]:
+        return [
+            entry for entry, found in files.sidecars.items() if not self.of_matrix(entry, found)
+        ]
+
 
 def _agree(first: Mapping[str, Any], second: Mapping[str, Any], *fields: str) -> bool:
     return all(first.get(field) == second[field] for field in fields)
 
 
-def clear_for_participants(
-    store: MatrixStore, loaded: Loaded, model: Harmonizer | None, started: float
-) -> None:
-    """Look only at this job's own scans, since other jobs may be at work on the rest."""
-    freshness = Freshness(store, loaded, [] if model is None else [model])
-    for sidecar in GroupStore(store.root, store.atlas, store.measure).models().values():
+@dataclass
+class Changes:
+    """What a run is about to do to the stored results of one atlas.
+
+    Attributes
+    ----------
+    folders
+        Where it may tidy up after killed runs.
+    stale
+        The matrices to remove, by scan.
+    lost
+        Why it would not replace them, for each scan whose removal the user has not asked for.
+    claims
+        The files that it will write, with the ledgers that they go into.
+    retired
+        The labels of the stored models that a group run outdates.
+    """
+
+    store: MatrixStore
+    scans: dict[str, ScanFiles]
+    folders: list[Path]
+    stale: dict[str, list[Stored]] = field(default_factory=dict)
+    lost: dict[str, str] = field(default_factory=dict)
+    claims: dict[Ledger, list[Path]] = field(default_factory=dict)
+    retired: list[str] = field(default_factory=list)
+
+    @property
+    def group(self) -> GroupStore:
+        return GroupStore(self.store.root, self.store.atlas, self.store.measure)
+
+    def drop(self, scan: str, entries: Collection[Stored], why: str | None = None) -> None:
+        if entries:
+            self.stale[scan] = list(entries)
+            if why is not None:
+                self.lost[scan] = why
+
+
+def participant_changes(
+    output: Path, plan: Plan, loaded: Loaded | None, model: Harmonizer | None
+) -> Changes:
+    """Look only at this job's own scans, since other jobs may be at work on the rest.
+
+    ``loaded`` is None if every one of them is left out.
+    """
+    store = store_of(output, plan)
+    names = {scan.name for scan in plan.selection.scans}
+    folders = list({scan_folder(output, scan) for scan in plan.selection.scans})
+    changes = Changes(store, stored_scans(store, folders, names), folders)
+    _drop_left_out(changes, plan, names if loaded is None else loaded.excluded)
+    if loaded is None:
+        return changes
+    models = [] if model is None else [model]
+    freshness = Freshness(store, loaded, models)
+    for sidecar in changes.group.models().values():
         # The model may know fewer or more sites than the stored one, but must share its first.
         if not freshness.of_fit(sidecar, list(sidecar.get("FitIDs", {}).values())[:1]):
             raise OutputError(
-                f"{str(store.root)!r} holds the results of another fit than this model's, and the "
+                f"{str(output)!r} holds the results of another fit than this model's, and the "
                 "two must not be mixed. Choose another OUTPUT_DIR."
             )
+    _replace_scans(changes, loaded, models, freshness)
+    for scan in loaded.scans:
+        files = changes.scans[scan.name]
+        files.adopt_page()
+        changes.claims[files.ledger].append(files.page)
+    return changes
 
-    def is_current(entry: Stored, sidecar: Mapping[str, Any]) -> bool:
-        return entry.scan not in loaded.excluded and freshness.of_matrix(entry, sidecar)
 
-    clear_scans(store, loaded.plan.selection.scans, is_current, started)
-
-
-def clear_scans(
-    store: MatrixStore,
-    scans: Sequence[Scan],
-    is_current: Callable[[Stored, Mapping[str, Any]], bool],
-    started: float,
-) -> None:
-    folders, names = {scan_folder(store.root, scan) for scan in scans}, {s.name for s in scans}
-    stale = [
-        entry
-        for entry in store.entries(folders)
-        if entry.scan in names and (sidecar := entry.sidecar()) and not is_current(entry, sidecar)
+def group_changes(output: Path, loaded: Loaded, models: Sequence[Harmonizer]) -> Changes:
+    store, folders = store_of(output, loaded.plan), all_folders(output)
+    shared = [output / name for name in ("", "logs", LEDGERS, "group", "group/figures")]
+    changes = Changes(store, stored_scans(store, folders), [*folders, *shared])
+    freshness, group = Freshness(store, loaded, models), changes.group
+    _replace_scans(changes, loaded, models, freshness)
+    _drop_left_out(changes, loaded.plan, loaded.excluded)
+    _drop_unselected(changes, loaded, freshness)
+    changes.retired = [
+        desc
+        for desc, sidecar in group.models().items()
+        if not freshness.of_fit(sidecar, list(sidecar.get("FitIDs", {}).values()))
     ]
-    group = GroupStore(store.root, store.atlas, store.measure)
-    if stale and group.record.exists():
-        logger.warning("The group's report and tables are out of date. Run the group level again.")
-        group.remove_results()
-    _remove(store.root, stale, list(folders), started)
+    files = [path for model in models for path in group.model(desc_label(model.name))]
+    changes.claims[group_ledger(group)] = [*files, *group.mask, group.record, group.report]
+    return changes
 
 
-def clear_for_group(
-    store: MatrixStore, loaded: Loaded, models: Sequence[Harmonizer], started: float
+def _replace_scans(
+    changes: Changes, loaded: Loaded, models: Sequence[Harmonizer], freshness: Freshness
 ) -> None:
-    group, freshness = (
-        GroupStore(store.root, store.atlas, store.measure),
-        Freshness(store, loaded, models),
+    """Plan for the scans that the run writes."""
+    store, extension = changes.store, loaded.plan.settings.output_format
+    changes.lost |= dict.fromkeys(replaced_by_others(store, loaded, changes.scans), OTHER_STUDY)
+    descs = [THRESHOLDED, *(desc_label(model.name) for model in models)]
+    for scan in loaded.scans:
+        if scan.name not in changes.scans:
+            changes.scans[scan.name] = scan_files(store.root, store.entry(scan, THRESHOLDED))
+        files = changes.scans[scan.name]
+        changes.drop(scan.name, freshness.stale(files))
+        changes.claims[files.ledger] = [
+            store.entry(scan, desc).path(ending) for desc in descs for ending in (extension, "json")
+        ]
+    if table := node_table_to_write(store, loaded):
+        changes.claims[nodes_ledger(store.root, table)] = [table]
+
+
+def _drop_left_out(changes: Changes, plan: Plan, left_out: Collection[str]) -> None:
+    """Plan for the selected scans that are excluded or incomplete."""
+    kept = []
+    for name in sorted(changes.scans.keys() & left_out):
+        files = changes.scans[name]
+        # Participant jobs threshold a scan whatever it lacks, and that is no reason to stop.
+        is_harmless = list(files.sidecars) == [files.thresholded] and (
+            files.source.get("Settings") in (None, asdict(plan.settings))
+        )
+        if name in plan.excluded:
+            changes.drop(name, files.sidecars)
+        elif plan.options.overwrite or not is_harmless:
+            changes.drop(name, files.sidecars, INCOMPLETE)
+        else:
+            kept.append(name)
+    if kept:
+        logger.warning(
+            "These scans are left out, but keep their thresholded matrices of an earlier run: %s. "
+            "`overwrite` removes them.",
+            quoted(kept),
+        )
+
+
+def _drop_unselected(changes: Changes, loaded: Loaded, freshness: Freshness) -> None:
+    """Plan for the stored scans that a group run did not find, or was not asked for."""
+    selection = loaded.plan.selection.scans
+    others = sorted(changes.scans.keys() - {scan.name for scan in selection})
+    if not others:
+        return
+    excluded = loaded.plan.exclusions.reasons(others)
+    roots = {scan.dataset.name: scan.dataset.root for scan in selection}
+    by_digest = dict(zip(loaded.digests, (scan.name for scan in loaded.scans), strict=True))
+    by_source = {source_uris(scan)[0]: scan.name for scan in loaded.scans}
+    is_other_study = OTHER_STUDY in changes.lost.values()
+    for name in others:
+        files = changes.scans[name]
+        stale, source = freshness.stale(files), files.source
+        dataset, relative = source_of(source) if source else (None, "")
+        now = by_digest.get(source.get("Digest", "")) or by_source.get(f"bids:{dataset}:{relative}")
+        # A dataset that was moved may have another name.
+        places = [roots[dataset]] if dataset in roots else roots.values()
+        is_absent = not any(os.path.lexists(root / relative) for root in places)
+        if name in excluded or (now and _is_relabelled(name, now)):
+            changes.drop(name, files.sidecars)
+        elif is_other_study or (is_absent and (dataset in roots or stale)):
+            changes.drop(name, files.sidecars, GONE)
+        else:
+            changes.drop(name, stale, NOT_SELECTED)
+
+
+def _is_relabelled(first: str, second: str) -> bool:
+    """A label gains its dataset's name when a pooled dataset has the same one."""
+    shorter, longer = sorted((first, second), key=len)
+    return longer.endswith(shorter.removeprefix("sub-"))
+
+
+def require_wanted(planned: Sequence[Changes], overwrite: bool) -> None:
+    """Stop at a user's file that is in the way, or at results that would go unasked."""
+    claims = (claim for changes in planned for claim in changes.claims.items())
+    refuse_foreign([path for ledger, paths in claims for path in ledger.foreign(paths)])
+    lines = []
+    for changes in planned:
+        by_reason = defaultdict(list)
+        for scan, why in sorted(changes.lost.items()):
+            by_reason[why].append(scan)
+        lines += [
+            f"{changes.group.prefix}, {counted(len(scans), 'scan')} {why}: {quoted(scans)}"
+            for why, scans in by_reason.items()
+        ]
+    if not lines:
+        return
+    if overwrite:
+        logger.warning("%s", itemized("As `overwrite` allows, results are removed of:", lines))
+        return
+    matrices = sum(len(each.stale.get(scan, ())) for each in planned for scan in each.lost)
+    reasons = {why for each in planned for why in each.lost.values()}
+    keep = "Nothing was changed. To keep these results, choose another `output_dir`"
+    remedy = (
+        f"{keep}. To replace them with this study's, add `overwrite`."
+        if OTHER_STUDY in reasons
+        else f"{keep}, or bring the scans back into the run. To remove them, name them with "
+        "`exclude`, or add `overwrite`."
     )
-    group.remove_results()
-    for desc, sidecar in group.models().items():
-        if not freshness.of_fit(sidecar, list(sidecar.get("FitIDs", {}).values())):
-            group.retire_model(desc)
-    folders = all_folders(store.root)
-    stored = {entry: entry.sidecar() for entry in store.entries(folders)}
-    gone = {*loaded.excluded, *_without_input(stored, loaded)}
-    stale = [
-        entry
-        for entry, sidecar in stored.items()
-        if entry.scan in gone or not sidecar or not freshness.of_matrix(entry, sidecar)
-    ]
-    group_folder = store.root / "group"
-    shared = [store.root, store.root / "logs", group_folder, group_folder / "figures"]
-    _remove(store.root, stale, [*folders, *shared], started)
+    raise OutputError(
+        itemized(
+            f"This run would remove {counted(matrices, 'matrix', 'matrices')} from "
+            f"{str(planned[0].store.root)!r}, of scans that it does not replace:",
+            lines,
+            remedy,
+        )
+    )
 
 
-def _without_input(stored: Mapping[Stored, Mapping[str, Any]], loaded: Loaded) -> set[str]:
-    """The scans whose file has left one of this run's datasets, or now goes by another name."""
-    roots = {scan.dataset.name: scan.dataset.root for scan in loaded.scans}
-    names, in_use = {s.name for s in loaded.scans}, {source_uris(s)[0] for s in loaded.scans}
-    gone = set()
-    for entry, sidecar in stored.items():
-        if entry.desc == THRESHOLDED and entry.scan not in names and "Sources" in sidecar:
-            source = sidecar["Sources"][0]
-            _, dataset, path = source.split(":", 2)
-            if source in in_use or (
-                dataset in roots and not os.path.lexists(roots[dataset] / path)
-            ):
-                gone.add(entry.scan)
-    return gone
+def clear_for_participants(changes: Changes, started: float) -> None:
+    group = changes.group
+    sidecars = (changes.scans[s].sidecars[e] for s, stale in changes.stale.items() for e in stale)
+    if any(sidecars) and os.path.lexists(group.record):
+        logger.warning("The group's report and tables are out of date. Run the group level again.")
+        with locked(group.root, "root"):
+            _remove_results(group, group_ledger(group))
+        write_citations(group.root, {})
+    _clear(changes, started)
 
 
-def _remove(root: Path, stale: list[Stored], folders: list[Path], started: float) -> None:
-    if stale:
-        logger.info("Removing %d matrices made from other inputs or settings", len(stale))
-    for folder in folders:
+def clear_for_group(changes: Changes, started: float) -> Ledger:
+    """Returns the group's ledger, for the tables and figures, whose names are not yet known."""
+    group = changes.group
+    ledger = next(each for each, paths in changes.claims.items() if group.record in paths)
+    _remove_results(group, ledger)
+    for desc in changes.retired:
+        group.retire_model(desc)
+    ledger.forget_absent()
+    _clear(changes, started)
+    return ledger
+
+
+def _remove_results(group: GroupStore, ledger: Ledger) -> None:
+    """Remove everything but the models, starting with what vouches for the rest."""
+    ledger.save()
+    if os.path.lexists(group.record):
+        remove_citations(group.root)
+    ledger.remove([group.report, group.record, *group.results()])
+    ledger.save()
+
+
+def _clear(changes: Changes, started: float) -> None:
+    """Remove the stale matrices, and enter the names of the new files."""
+    root = changes.store.root
+    if count := sum(map(len, changes.stale.values())):
+        logger.info("Removing %d matrices made from other inputs or settings", count)
+    for folder in changes.folders:
         remove_partials(folder, older_than=started)
-    # Harmonized matrices go first, so that none outlives the one that it was made from.
+    emptied = set()
+    for scan, stale in changes.stale.items():
+        files = changes.scans[scan]
+        _remove_matrices(files, stale)
+        if files.ledger not in changes.claims:
+            files.ledger.save()
+            remove_if_empty(root, files.thresholded.folder)
+            emptied.add(scan.partition("_")[0])
+    unlist_participants(root, {person for person in emptied if not (root / person).exists()})
+    for ledger, paths in changes.claims.items():
+        ledger.claim(paths)
+
+
+def _remove_matrices(files: ScanFiles, stale: list[Stored]) -> None:
+    """Nothing may outlive what it shows or was made from, so the page goes first."""
+    page = files.adopt_page()
+    methods = (files.sidecars[entry].get("Method") for entry in stale)
+    # A page that DataLad has not fetched may show any of them.
+    shows_one = not page or any(f"Harmonized ({method})".encode() in page for method in methods)
+    paths = [files.page] if shows_one or files.thresholded in stale else []
     for entry in sorted(stale, key=lambda entry: entry.desc == THRESHOLDED):
-        if entry.desc == THRESHOLDED:
-            page_path(root, entry.folder).unlink(missing_ok=True)
-        entry.remove()
-    for folder in {entry.folder for entry in stale}:
-        remove_if_empty(root, folder)
+        paths += entry.paths
+    files.ledger.remove(paths)

@@ -11,7 +11,8 @@ from pathlib import Path
 
 from threadpoolctl import threadpool_limits
 
-from connharm.bids.derivatives import check_output_folder, encode_json
+from connharm.bids.derivatives import encode_json
+from connharm.bids.output_dataset import DESCRIPTION, check_output_folder
 from connharm.runtime import parallel
 from connharm.runtime.files import write_whole
 from connharm.runtime.workspace import Workspace, granted_memory_mb, workers_within
@@ -61,7 +62,7 @@ def _recorded(options: Options, output: Path) -> Iterator[None]:
             lines.write(f"Stopped by {type(error).__name__}: {str(error)!a}{os.linesep}")
             raise
         finally:
-            if (output / "dataset_description.json").exists():
+            if (output / DESCRIPTION).exists():
                 # On a full disk, the error to show is the first one.
                 with suppress(OSError):
                     settings = {"version": __version__, **asdict(options)}

@@ -237,4 +237,5 @@ def test_one_persons_job_may_leave_out_its_only_scan(study, out):
     job = ("participant", "--participant-label", "01")
     stops(65, study, out, *job)
     assert "sub-01_ses-1" in run(study, out, *job, "--exclude-incomplete")
+    assert "sub-01_ses-1" in run(study, out, *job, "--exclude-incomplete", "--overwrite")
     assert not list(out.glob("sub-01*"))

@@ -1,5 +1,6 @@
 """The output is a valid BIDS dataset that says where it came from."""
 
+import csv
 import json
 import subprocess
 import sys
@@ -166,6 +167,35 @@ def test_pooled_people_with_one_label_are_never_merged(cohort, tmp_path, out):
     assert len(people) == len(cohort.scans) == len(matrix_files(out, "gamma-glm"))
     assert people.loc["sub-B00", "source_participant_id"] == "sub-00"
     assert read_table(out, "modelgammaglm")["people"].tolist() == [10, 9, 8]
+
+
+def test_labels_like_formulas_stay_text_and_read_back_unchanged(cohort, tmp_path, out):
+    sites = {"A": "=SUM(1,2)", "B": "@site", "C": "-3"}
+    labels = ["=1+1", "+a", "-b", "@c", "'=d", "-1.5", *cohort.nodes["label"][6:]]
+    cohort = with_scans(cohort, site=cohort.scans["site"].map(sites))
+    study = study_of(cohort, tmp_path, "mrtrix")
+    (derivative,) = (study / "derivatives").iterdir()
+    derivative.rename(derivative.with_name("+pipeline"))
+    typed = [f"'{label}" if label == "'=d" else label for label in labels]
+    cohort.nodes.assign(label=typed).to_csv(tmp_path / "nodes.csv", index=False)
+    run(study, out, "participant", "--nodes", tmp_path / "nodes.csv")
+    run(study, out, "group", "--method", "gamma-glm")
+
+    cells = set()
+    for path in out.rglob("*.tsv"):
+        cells.update(*csv.reader(path.read_text().splitlines(), delimiter="\t"))
+    assert {"'=SUM(1,2)", "'@site", "-3", "'=1+1", "''=d", "-1.5", "'+pipeline"} <= cells
+    assert all(np.isfinite(float(cell)) for cell in cells if cell.startswith(tuple("=+-@")))
+
+    (report,) = out.glob("group_*.html")
+    page = report.read_text()
+    assert ">=SUM(1,2)<" in page and ">&#39;" not in page
+    run(study, out, "group", "--reports-only")
+    assert report.read_text() == page
+    (tmp_path / "filter.json").write_text('{"connectome": {"desc": "gammaglm"}}')
+    again = connharm.load_cohort(study, derivatives=out, bids_filter_file=tmp_path / "filter.json")
+    assert again.nodes["label"].tolist() == labels
+    assert set(again.scans["source_dataset"]) == {"+pipeline"}
 
 
 def test_users_text_stays_text(cohort, tmp_path, out):

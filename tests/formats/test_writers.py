@@ -17,6 +17,7 @@ LABEL_SETS = [
     ("01", "NA", "n/a", "=1+1", "<script>", "1e3"),
     ("#a", "a,b", "x; y", "Zürich 1 2", "$x$", "V5/MT+_R"),
     ('say "a"', "tab\there", "two\nlines", "Node", "a|b", "%"),
+    ("-", "+a", "@b", "'=c", "-1", "'d"),
     ("2001", "17", "9170", "3", "5", "8"),
 ]
 
@@ -45,6 +46,8 @@ def test_round_trip(tmp_path, matrix, labels, encode, format):
 def test_pandas_reads_the_tsv(matrix, labels):
     content = io.BytesIO(encode_relmat_tsv(matrix, labels))
     table = pd.read_csv(content, sep="\t", header=None, dtype=str, keep_default_na=False)
+    formulas = ("=1+1", "-", "+a", "@b", "'=c")
+    labels = [f"'{label}" if label in formulas else label for label in labels]
     assert tuple(table.iloc[0]) == tuple(table[0]) == ("Node", *labels)
     assert np.array_equal(table.iloc[1:, 1:].map(float), matrix)
 

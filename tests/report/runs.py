@@ -15,6 +15,7 @@ from connharm.catalogue import METHODS, desc_label
 from connharm.evaluation.study import BUDGETS
 from connharm.graph import NEWLIN_MEASURES_RELATIVE
 from connharm.report.group_page import GroupReport
+from connharm.report.methods_text import MethodsText
 from connharm.results.schema import SCHEMAS
 from tests import commands
 
@@ -39,7 +40,7 @@ class Run(NamedTuple):
 
 def group_run(study, output, *options):
     """Run the group level without drawing its report, and read what the report is made from."""
-    blank = GroupReport("", {}, "", "")
+    blank = GroupReport("", {}, MethodsText([], "", []))
     with patch("connharm.report.group_page.render_group", return_value=blank):
         commands.run(study, output, "group", *options)
     (store,) = GroupStore.finished(output)

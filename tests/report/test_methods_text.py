@@ -62,4 +62,4 @@ def test_follows_the_participant_steps(full_run):
 
 
 def test_names_are_not_read_as_markdown(report):
-    assert r"half of site \<script\>alert(1)\</script\>" in report.citation_md
+    assert r"half of site \<script\>alert(1)\</script\>" in report.methods.markdown

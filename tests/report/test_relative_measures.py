@@ -32,7 +32,7 @@ def test_the_figures_use_the_weights_as_they_are(report):
     assert b"Local efficiency" in report.figures["nodeeffects.svg"]
     drawn = b"".join(report.figures.values()).decode()
     assert not [name for name in PLAIN if TITLES[name] in drawn]
-    assert "took the weights as they were" in report.citation_md
+    assert "took the weights as they were" in report.methods.markdown
     assert "An earlier connharm" not in report.html
 
 
@@ -54,8 +54,8 @@ def test_a_folder_of_the_first_release_is_described_as_relative(full_run):
         assert b"Relative global" in found.figures[f"{figure}.svg"]
         assert b">Global efficiency<" not in found.figures[f"{figure}.svg"]
     assert b"Relative clustering" in found.figures["nodeeffects.svg"]
-    assert "each scan was first divided by its largest weight" in found.citation_md
-    assert "as they were" not in found.citation_md
+    assert "each scan was first divided by its largest weight" in found.methods.markdown
+    assert "as they were" not in found.methods.markdown
     assert "An earlier connharm wrote these tables" in text_of(found.html)
 
 
