@@ -15,6 +15,7 @@ PARTS = (
     "vae",
     "added_sites",
     "checks",
+    "privacy",
     "scorecard",
     "trials",
     "ablation",

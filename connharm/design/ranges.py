@@ -6,13 +6,16 @@ alone multiplies weights a thousandfold.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from connharm.design.columns import numbers_of, people_of, scan_name
+from connharm.design.columns import numbers_of, scan_name
 from connharm.design.disclosure import FEWEST_SUMMARISED
+from connharm.design.leverage import inner_range, people_to_bound
+from connharm.design.matrix import Design
 from connharm.errors import quoted
 
 # The lowest and the highest value, by column.
@@ -48,19 +51,20 @@ class Ranges:
         numbers = {column: numbers_of(scans, column) for column in columns}
         return cls({column: _around(values, np.ptp(values)) for column, values in numbers.items()})
 
-    def with_sites(self, scans: pd.DataFrame, sites: np.ndarray) -> Ranges:
-        """Add the ranges of these scans' sites, which are given by name.
+    def with_sites(self, scans: pd.DataFrame, design: Design) -> Ranges:
+        """Add the ranges of these scans' sites.
 
-        A site of very few people gets none, since it would be their own values.
+        A range stops short of people who would decide the site's slopes alone. A site of very few
+        people gets none, since it would be their own values.
         """
-        people = pd.Series(people_of(scans)).groupby(sites).nunique()
-        added = {
-            site: {
-                column: _around(numbers_of(scans[sites == site], column), high - low)
+        beyond, added = people_to_bound(design, added=True) or 0, {}
+        for site in np.flatnonzero(design.people_per_site >= FEWEST_SUMMARISED):
+            rows = design.site == site
+            own = partial(inner_range, person_share=design.person_share[rows], beyond=beyond)
+            added[design.sites[site]] = {
+                column: _around(own(numbers_of(scans[rows], column)), high - low)
                 for column, (low, high) in self.fitted.items()
             }
-            for site in people.index[people >= FEWEST_SUMMARISED]
-        }
         return replace(self, sites=self.sites | added)
 
     def held(self, scans: pd.DataFrame, sites: np.ndarray) -> pd.DataFrame:
@@ -88,7 +92,10 @@ class Ranges:
                 continue
             values = np.asarray(pd.to_numeric(scans[column], errors="coerce"), dtype=float)
             distance = np.maximum(low - values, values - high) / (high - low)
-            added = np.isin(sites, list(self.sites)) & (not self.estimated)
+            added = np.zeros(len(scans), bool)
+            for site, bounds in () if self.estimated else self.sites.items():
+                least, most = bounds[column]
+                added |= (sites == site) & (least <= values) & (values <= most)
             for are_added in (False, True):
                 rows = np.flatnonzero((distance > 0) & (added == are_added))
                 if len(rows):

@@ -29,6 +29,7 @@ from connharm.design.columns import (
     require_columns,
 )
 from connharm.design.demographics import default_terms
+from connharm.design.leverage import with_shared_covariates
 from connharm.design.ranges import Outside
 from connharm.design.terms import columns_of, parse_condition
 from connharm.errors import DataError, ModelError, UsageError, choices
@@ -226,9 +227,11 @@ class Harmonizer(EdgeTransformer, ABC):
         design = Design(tuple(new), position[rows], people_of(fitted), self.coding_.encode(fitted))
         sites.require_enough_people(design, fit_on)
         own_sites = np.array(new)[design.site]
-        extended.ranges_ = self.ranges_.with_sites(fitted, own_sites)
+        extended.ranges_ = self.ranges_.with_sites(fitted, design)
         design = replace(design, covariates=extended._held_covariates(fitted, own_sites))
         summary = EdgeSummary.of(edges, scans, rows, design)
+        # An added site's slopes, less the model's own, would show its oldest or youngest person.
+        design = with_shared_covariates(design, added=True)
         data = TrainingSet.of(edges, scans, rows, design, summary, self.active_, lengths)
         added_profiles = profiles_of(select(edges, rows, None), design)
         extended.baseline_ = self.baseline_.with_sites(added_profiles)
@@ -273,7 +276,10 @@ class Harmonizer(EdgeTransformer, ABC):
         return list(self.ranges_.outside(covariates, np.array(names)[site]))
 
     def save(self, path: str | Path) -> None:
-        """Write the model as a NumPy archive with no pickle, no identifier and no scan's row."""
+        """Write the model as a NumPy archive with no pickle, no identifier and no scan.
+
+        It is not anonymous: whoever holds a scan can tell whether it was fitted on.
+        """
         check_is_fitted(self, "parameters_")
         header = {
             "method": self.name,
@@ -289,7 +295,16 @@ class Harmonizer(EdgeTransformer, ABC):
         }
         arrays = {"mask": self.mask_, "active": self.active_, "largest": self.largest_}
         arrays["ranks"] = self.baseline_.ranks
-        write_model_file(Path(path), header, arrays | self.parameters_)
+        write_model_file(Path(path), header, arrays | self._saved_parameters())
+
+    def _saved_parameters(self) -> Parameters:
+        """What a file may hold of ``parameters_``."""
+        return self.parameters_
+
+    @property
+    def is_reduced(self) -> bool:
+        """Whether this came from a file that left out a part of the fit, to protect its scans."""
+        return "reduced" in self.parameters_
 
     @classmethod
     def restore(cls, header: dict[str, Any], arrays: Parameters) -> Self:

@@ -4,19 +4,22 @@ The data are read once, for sums per site, on which the empirical Bayes iteratio
 `LogComBat` is the same on the logarithm of the weights (Shen et al.).
 """
 
+import logging
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from connharm.design import Design
+from connharm.design.leverage import with_shared_covariates
 from connharm.methods.base import Harmonizer, OffsetHarmonizer, Parameters
 from connharm.methods.pooling import Pool, typical
 from connharm.methods.regression import (
     SiteMoments,
     SlopePrior,
+    faint_precision,
     logs_where_present,
     site_moments,
     site_moments_where_present,
@@ -24,6 +27,8 @@ from connharm.methods.regression import (
 from connharm.methods.training_set import TrainingSet
 from connharm.runtime.blocks import map_scan_blocks, map_tiles, stacked
 from connharm.runtime.jit import kernel
+
+logger = logging.getLogger(__name__)
 
 CONVERGED = 1e-4
 MOST_ITERATIONS = 1000
@@ -40,7 +45,53 @@ class ComBat(Harmonizer):
     # Whether a site's typical effect on the modelled values is a shift, or else a factor.
     shifts: ClassVar[bool] = False
 
+    def findings(self) -> list[str]:
+        """How far the results of the model's file are from the fit's own, if they differ."""
+        if not (difference := self.parameters_.get("file_difference")):
+            return []
+        size = f"by {difference:.2g} standard deviations between people (root mean square)"
+        if self.is_reduced:
+            return [
+                f"This {self.name} model's file leaves out what would give fitted scans away. For "
+                f"those scans, its weights differ from the fit's own {size}. Do not mix the two: "
+                "harmonize all scans of an analysis with this file."
+            ]
+        return [
+            f"The file of this {self.name} model leaves out what would give fitted scans away, so "
+            f"applying it gives other weights than this fit: for the fitted scans they differ "
+            f"{size}. If more scans are to follow, harmonize these with the file too."
+        ]
+
+    @classmethod
+    def restore(cls, header: dict[str, Any], arrays: Parameters) -> Self:
+        model = super().restore(header, arrays)
+        for text in model.findings():
+            logger.warning("%s", text)
+        return model
+
+    def _saved_parameters(self) -> Parameters:
+        if self.is_reduced or not self.parameters_.get("file_difference"):
+            return self.parameters_
+        logger.warning("%s", *self.findings())
+        fitted = sum(not site["added"] for site in self.site_counts_)
+        return self._reduced(self.parameters_, fitted) | {"reduced": np.array(True)}
+
+    def _reduced(self, parameters: Parameters, fitted: int) -> Parameters:
+        """The model without what holds single scans. Its first ``fitted`` sites were not added."""
+        slopes = parameters["site_slopes"].copy()
+        slopes[:fitted] = parameters["slopes"] * parameters["site_estimable"][:fitted, None]
+        return parameters | {"site_slopes": slopes}
+
     def _fit(self, data: TrainingSet) -> Parameters:
+        exact = self._fit_exactly(data)
+        reduced = self._reduced(exact, len(data.design.sites))
+        if all(np.array_equal(array, exact[name]) for name, array in reduced.items()):
+            return exact
+        compare = partial(_squared_differences, self._mapped, exact, reduced)
+        squares, count = np.sum([*map_scan_blocks(compare, data.edges, data.design)], axis=0)
+        return exact | {"file_difference": np.sqrt(squares / count)}
+
+    def _fit_exactly(self, data: TrainingSet) -> Parameters:
         design, estimable = data.design, data.estimable
         intercepts, slopes, squares, counts = moments = self._site_moments(data, {})
         pool = Pool(estimable, design)
@@ -49,7 +100,7 @@ class ComBat(Harmonizer):
         )
         variances = squares / np.maximum(counts, 1)
         shared = {
-            "slopes": slopes,
+            "slopes": self._shared_slopes(data, slopes),
             "slope_precision": design.grams.sum(axis=0),
             "target": pool.mean(intercepts, stand_ins=gain * intercepts + shift),
             "spread": _spread(pool.mean(variances, stand_ins=gain**2 * variances)),
@@ -63,7 +114,21 @@ class ComBat(Harmonizer):
         return self._site_parameters(known, data, self._site_moments(data, known))
 
     def _adjust(self, edges: np.ndarray, design: Design) -> np.ndarray:
-        return adjusted(self.parameters_, edges, design)
+        return self._mapped(self.parameters_, edges, design)
+
+    @staticmethod
+    def _mapped(parameters: Parameters, values: np.ndarray, design: Design) -> np.ndarray:
+        return adjusted(parameters, values, design)
+
+    def _shared_slopes(self, data: TrainingSet, exact: np.ndarray) -> np.ndarray:
+        """The slopes that a file may hold: the exact ones, unless one person decides those."""
+        design = with_shared_covariates(data.design)
+        if design is data.design:
+            return exact
+        regress = site_moments_where_present if self._omits_zeros({}) else site_moments
+        work = partial(_regress_tile, regress, design, faint_precision(design))
+        prior = np.zeros_like(exact), np.ones(exact.shape[1])
+        return SiteMoments(*map_tiles(work, data.edges, data.estimable, *prior)).slopes
 
     def _omits_zeros(self, known: Parameters) -> bool:
         """Whether absent edges are missing values, rather than values like any other."""
@@ -181,6 +246,19 @@ def _apply_maps(
             covariate, slope = covariates[row, term], slopes[site[row], term]
             for edge in range(len(value)):
                 result[edge] += covariate * slope[edge] * (put_back - gain[edge])
+
+
+def _squared_differences(
+    mapped: Callable[[Parameters, np.ndarray, Design], np.ndarray],
+    exact: Parameters,
+    reduced: Parameters,
+    values: np.ndarray,
+    design: Design,
+) -> np.ndarray:
+    """Their sum in squared spreads, and their number, over the edges that are present."""
+    gaps = (mapped(exact, values, design) - mapped(reduced, values, design)) / exact["spread"]
+    gaps = gaps[(values != 0) & np.isfinite(gaps)]
+    return np.array([gaps @ gaps, len(gaps)])
 
 
 def _regress_tile(

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.linalg import eigh
 
 from connharm.design import Design
+from connharm.design.leverage import shared_components
 from connharm.errors import LimitError
 from connharm.methods.base import Parameters
 from connharm.methods.combat import ComBat, LogComBat, adjusted
@@ -18,20 +19,44 @@ from connharm.stats import group_means, group_sums
 VARIANCE_SHARE = 0.95
 # A scan that has next to none of a component's edges must not get an endless score on it.
 LEAST_COVERAGE = 0.1
+_PER_COMPONENT = ("shared", "score_mean", "score_spread", "site_score_gain", "site_score_shift")
 
 
 class CovBat(ComBat):
     """ComBat, then match the mean and variance of the residuals' leading principal components.
 
-    It takes the parameters of `Harmonizer`. The components that hold 95% of the variance are
-    stored with the model, but no scan's scores are.
+    It takes the parameters of `Harmonizer`. The components that hold 95% of the variance span the
+    fitted scans, so `save` stores only those that many people share. A loaded model therefore
+    gives other weights than the fitted one, and `findings` says by how much.
     """
 
     name = "covbat"
 
-    def _fit(self, data: TrainingSet) -> Parameters:
+    def findings(self) -> list[str]:
+        """As for `ComBat`, and whether the model came from a file that holds the fitted scans."""
+        if "shared" in self.parameters_:
+            return super().findings()
+        return [
+            f"This {self.name} model comes from connharm's first file format. Its fitted scans can "
+            "be recovered from it, and from any copy or extension of it, so share it only as you "
+            "would share them. Fit it again for a file that does not hold them."
+        ]
+
+    def _reduced(self, parameters: Parameters, fitted: int) -> Parameters:
+        """Of the other components only the correction of each site's mean stays, as one sum."""
+        shared, pooled = parameters["shared"], parameters["score_mean"]
+        means = (pooled - parameters["site_score_shift"]) / parameters["site_score_gain"]
+        correction = (pooled - means)[:, ~shared] @ parameters["components"][~shared]
+        correction *= parameters["scale"] * parameters["site_estimable"]
+        return super()._reduced(parameters, fitted) | {
+            "site_shift": parameters["site_shift"] + correction,
+            "components": parameters["components"][shared],
+            **{name: parameters[name][..., shared] for name in _PER_COMPONENT},
+        }
+
+    def _fit_exactly(self, data: TrainingSet) -> Parameters:
         _require_memory(*data.edges.shape)
-        parameters = super()._fit(data)
+        parameters = super()._fit_exactly(data)
         residuals = _all_residuals(parameters, data)
         centre = residuals.mean(axis=0)
         residuals -= centre
@@ -47,6 +72,7 @@ class CovBat(ComBat):
             "centre": centre,
             "scale": scale,
             "components": components,
+            "shared": shared_components(scores, design),
             "score_mean": sizes @ means / sizes.sum(),
             "score_spread": np.sqrt(np.maximum(sizes - 1, 0) @ deviations**2 / sizes.sum()),
         }
@@ -58,15 +84,15 @@ class CovBat(ComBat):
         scores /= _all_coverage(self.parameters_["components"], data)
         return added | _score_maps(self.parameters_, *_score_moments(scores, data.design))
 
-    def _adjust(self, edges: np.ndarray, design: Design) -> np.ndarray:
-        known = self.parameters_
-        result = adjusted(known, edges, design)
-        change = _scores(known, _residuals(known, edges, design))
-        change *= known["site_score_gain"][design.site] - 1
-        change += known["site_score_shift"][design.site] * _coverage(known["components"], edges)
-        correction = change @ known["components"]
-        correction *= known["scale"]
-        correction *= known["site_estimable"][design.site]
+    @staticmethod
+    def _mapped(parameters: Parameters, values: np.ndarray, design: Design) -> np.ndarray:
+        result, components = adjusted(parameters, values, design), parameters["components"]
+        change = _scores(parameters, _residuals(parameters, values, design))
+        change *= parameters["site_score_gain"][design.site] - 1
+        change += parameters["site_score_shift"][design.site] * _coverage(components, values)
+        correction = change @ components
+        correction *= parameters["scale"]
+        correction *= parameters["site_estimable"][design.site]
         result += correction
         return result
 

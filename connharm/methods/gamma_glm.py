@@ -20,9 +20,11 @@ from functools import partial
 import numpy as np
 
 from connharm.design import Design
+from connharm.design.leverage import with_shared_covariates
 from connharm.errors import DataError
 from connharm.methods.base import OffsetHarmonizer, Parameters
 from connharm.methods.pooling import Pool, typical
+from connharm.methods.regression import faint_precision
 from connharm.methods.training_set import TrainingSet
 from connharm.runtime.blocks import joined, map_edge_blocks
 from connharm.stats import within_groups
@@ -59,14 +61,21 @@ class GammaGLM(OffsetHarmonizer):
         return {
             "offset": np.array(offset),
             "slopes": slopes,
+            "shared_slopes": _shared_slopes(data, offset, slopes),
             "slope_precision": design.grams.sum(axis=0),
             "target": target,
             "pooled": estimable.any(axis=0),
             "site_factor": np.exp(np.where(estimable, intercepts - target, usual)),
         }
 
+    def _saved_parameters(self) -> Parameters:
+        """Only added sites need the slopes, so a file that lacks the exact ones is as exact."""
+        saved = dict(self.parameters_)
+        saved["slopes"] = saved.pop("shared_slopes", saved["slopes"])
+        return saved
+
     def _fit_new_sites(self, data: TrainingSet) -> Parameters:
-        known = self.parameters_
+        known = self._saved_parameters()
         regression = _GammaRegression(data.design, known["slope_precision"])
         solve = partial(regression.solve, float(known["offset"]))
         intercepts, slopes = joined(
@@ -79,6 +88,15 @@ class GammaGLM(OffsetHarmonizer):
     def _adjust(self, edges: np.ndarray, design: Design) -> np.ndarray:
         factors = self.parameters_["site_factor"][design.site]
         return np.divide(edges, factors, out=factors)
+
+
+def _shared_slopes(data: TrainingSet, offset: float, exact: np.ndarray) -> np.ndarray:
+    """The slopes that a file may hold: the exact ones, unless one person decides those."""
+    design = with_shared_covariates(data.design)
+    if design is data.design:
+        return exact
+    solve = partial(_GammaRegression(design, faint_precision(design)).solve, offset)
+    return joined(map_edge_blocks(solve, data.edges, data.estimable))[1]
 
 
 def _credible(estimable: np.ndarray, design: Design, slopes: np.ndarray) -> np.ndarray:

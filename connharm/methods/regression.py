@@ -167,6 +167,11 @@ class Regression:
         return (np.linalg.inv(information + ridge) @ scores.T[..., None])[..., 0].T
 
 
+def faint_precision(design: Design) -> np.ndarray:
+    """That of a prior which only keeps at 0 the slopes that the scans leave open, (p, p)."""
+    return 1e-4 * np.eye(design.covariates.shape[1])
+
+
 def logs_where_present(weights: np.ndarray) -> np.ndarray:
     """The logarithm of each weight, and 0 where it is 0."""
     logs = np.add(weights, weights == 0, dtype=float, order="C")

@@ -158,6 +158,8 @@ def method_fields(model: Harmonizer) -> Sidecar:
     # A model that records no rule must still match the sidecars that were written with it.
     if model.provenance_.get("mask_rule"):
         settings |= {name: model.provenance_[name] for name in ("mask_rule", "mask_on")}
+    if model.is_reduced:
+        settings["reduced"] = True
     return {"Method": model.name, "MethodSettings": settings}
 
 

@@ -41,12 +41,20 @@ def consortium(members, tmp_path_factory):
     return folder / "out"
 
 
+def results_of_file(output, scans, method):
+    """The group run's own matrices or, where its file is reduced, what Python makes of the file."""
+    model = connharm.load_model(model_of(output, method))
+    if "covbat" not in method:
+        return read_edges(output, scans, method)
+    return model.transform(read_edges(output, scans, "thresholded"), covariates=scans.scans)
+
+
 @pytest.mark.parametrize("method", STATISTICAL)
 def test_one_scan_gets_its_group_result(members, consortium, method, tmp_path, out):
     one = members.select(np.array([20]))
     one = replace(one, scans=one.scans.iloc[:, ::-1].drop(columns="group"))
     run(study_of(one, tmp_path), out, "participant", "--model", model_of(consortium, method))
-    expected = read_edges(consortium, one, method)
+    expected = results_of_file(consortium, one, method)
     np.testing.assert_allclose(read_edges(out, one, method), expected, rtol=1e-9)
 
 
@@ -71,8 +79,8 @@ def test_a_hospital_adds_its_site(everyone, members, consortium, method, tmp_pat
 
     study, again = study_of(everyone, tmp_path, name="everyone"), tmp_path / "again"
     run(study, again, "participant", "--model", model_of(out, method))
-    for scans, earlier in ((members, consortium), (newcomers, out)):
-        expected = read_edges(earlier, scans, method)
+    earlier = results_of_file(consortium, members, method), read_edges(out, newcomers, method)
+    for scans, expected in zip((members, newcomers), earlier, strict=True):
         np.testing.assert_allclose(read_edges(again, scans, method), expected, rtol=1e-9)
 
 

@@ -88,6 +88,8 @@ def test_a_saved_model_gives_each_scan_its_result_alone(case, tmp_path):
         **model.get_params(),
         "ignore_columns": [],
     }
+    if loaded.is_reduced:
+        harmonized = loaded.transform(cohort.edges, covariates=cohort.scans)
     for row in range(0, len(harmonized), 7):
         alone = loaded.transform(cohort.edges[[row]], covariates=cohort.scans.iloc[[row]])
         assert_same(model, alone, harmonized[[row]])
@@ -102,10 +104,7 @@ def test_a_model_file_holds_no_identifier_and_no_scan(case, tmp_path):
     weights = cohort.edges[cohort.edges > 0]
     for name, array in arrays.items():
         assert not np.isin(array, weights).any(), name
-        if "components" not in name:
-            assert not {len(cohort.scans), cohort.scans["participant_id"].nunique()} & {
-                *array.shape
-            }
+        assert not {len(cohort.scans), cohort.scans["participant_id"].nunique()} & {*array.shape}
 
 
 def test_pickles(case):

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtri
 
 from connharm.design import Design
 from connharm.methods.hurdle.distributions import TILT, with_absent
@@ -49,6 +50,20 @@ def pattern_weights(noise: Noise, design: Design) -> np.ndarray:
     return np.ascontiguousarray(scores.T * design.person_share / np.sqrt(freedom))
 
 
+def as_shifts(patterns: np.ndarray, pool: np.ndarray) -> np.ndarray:
+    """The patterns as a model stores them: how far each shifts an edge's whole distribution.
+
+    Knot by knot they are sums of a few people's own scores, which tell whose weight lies where.
+    """
+    heights = _heights(pool)
+    return (patterns * heights).sum(axis=1) / ((heights**2).sum(axis=0) + 1e-12)
+
+
+def patterns_of_shifts(shifts: np.ndarray, pool: np.ndarray) -> np.ndarray:
+    """The patterns, (patterns, 1 + KNOTS, edges), that `as_shifts` stands for."""
+    return shifts[:, None] * _heights(pool)
+
+
 def shrink_shares(
     raw: np.ndarray, pool: np.ndarray, patterns: np.ndarray, pooled: np.ndarray, noise: Noise
 ) -> np.ndarray:
@@ -79,6 +94,11 @@ def shrunk(values: np.ndarray, errors: np.ndarray | float) -> np.ndarray:
     return (
         _posterior_mean((values / errors)[None], np.eye(1))[0] * errors if len(values) else values
     )
+
+
+def _heights(shares: np.ndarray) -> np.ndarray:
+    """How fast each share moves, up to a factor, when a normal distribution is shifted."""
+    return np.exp(-(ndtri(shares.clip(0, 1)) ** 2) / 2)
 
 
 def _shrunk_deviation(

@@ -10,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from connharm.design.leverage import shared_components
 from connharm.methods.base import Parameters
 from connharm.methods.hurdle import shrinkage
 from connharm.methods.hurdle.distributions import (
@@ -75,10 +76,18 @@ def estimate_site_effects(data: TrainingSet, model: Parameters) -> tuple[Paramet
 
     prior = SlopePrior(model["scale_slopes"], counter.precision) if model else None
     scale = _fit_scales(counter.regression, counter.scales, prior)
+    if model:
+        pool = model["shares"]
+        patterns = shrinkage.patterns_of_shifts(model["patterns"], pool)
+    else:
+        pool = np.average(shares, 0, people)
     model = model or {
         **baseline._asdict(),
-        "shares": np.average(shares, 0, people),
-        "patterns": patterns,
+        # The slopes of an edge that one or two people have would give their age and sex.
+        "presence_slopes": baseline.presence_slopes * pooled,
+        "shares": pool,
+        "patterns": shrinkage.as_shifts(patterns[shared_components(scores.T, design)], pool)
+        * pooled,
         "scale_weights": weights,
         "scale_slopes": scale.slopes,
         "scale_centre": np.average(scale.intercepts[:, 0], 0, people),
@@ -86,7 +95,7 @@ def estimate_site_effects(data: TrainingSet, model: Parameters) -> tuple[Paramet
         "pooled": pooled,
         "people": people.sum(),
     }
-    kept = shrinkage.shrink_shares(shares, model["shares"], model["patterns"], pooled, noise)
+    kept = shrinkage.shrink_shares(shares, pool, patterns, pooled, noise)
     errors = scale.error * np.sqrt(noise.variances)
     gaps = scale.intercepts[:, 0] - model["scale_centre"]
     return model, SiteEffects(

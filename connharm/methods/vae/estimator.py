@@ -15,13 +15,15 @@ from connharm.checks.scans import require_weights
 from connharm.cohort import node_count
 from connharm.design import Design
 from connharm.design.demographics import ages_of, sexes_of
+from connharm.design.leverage import bounded
 from connharm.errors import LimitError, UnavailableError, UsageError, choices, itemized, quoted
 from connharm.methods.base import PER_SITE, Harmonizer, Parameters
-from connharm.methods.hurdle.estimator import presence_findings, with_presence
+from connharm.methods.hurdle.estimator import bounds_findings, presence_findings, with_presence
 from connharm.methods.pooling import target_shares
 from connharm.methods.training_set import TrainingSet
 from connharm.methods.vae import examples, translation
 from connharm.methods.vae.examples import Examples
+from connharm.methods.vae.forgetting import Forgetting
 from connharm.methods.vae.network import PRESETS, Network, Preset, packed, unpacked
 from connharm.results.table import Table
 from connharm.runtime.blocks import map_scan_blocks, select
@@ -121,13 +123,15 @@ class SiteVAE(Harmonizer):
     def findings(self) -> list[str]:
         """How much was dropped, and which sites stay sparser or denser than the others."""
         sentences = presence_findings(self.site_summary().rows, self._reference_among(self.sites_))
-        return [f"The VAE takes presence from hurdle. {each}" for each in sentences]
+        sentences = [f"The VAE takes presence from hurdle. {each}" for each in sentences]
+        return sentences + bounds_findings(self.parameters_["bounds"])
 
     def _fit(self, data: TrainingSet) -> Parameters:
-        trainer, design = self._trainer(), data.design
+        trainer, (design, bounds) = self._trainer(), bounded(data.design)
+        data = replace(data, design=design)
         hidden = self._hidden_width(trainer.preset)
         shares = target_shares(design)
-        found = translation.fit_presence(data, {}) | {"target_shares": shares}
+        found = translation.fit_presence(data, {}) | {"target_shares": shares, "bounds": bounds}
         found |= translation.fit_site_effects(data, found)
         rows = examples.chosen_scans(data, found, trainer.random)
         measures = examples.own_measures(data, rows, found, self.active_)
@@ -136,7 +140,8 @@ class SiteVAE(Harmonizer):
         widths = self._widths(trainer.preset, hidden, found)
         starts = (Network.initial(widths, len(shares), trainer.random) for _ in self._members)
         scans = examples.gathered(data, rows, measures, found, self.coding_.columns)
-        found |= self._trained(trainer, starts, scans)
+        forgetting = Forgetting(scans.edges, design[rows])
+        found |= self._trained(trainer, starts, scans, forgetting=forgetting)
         return found | translation.calibration(data, found)
 
     def _fit_new_sites(self, data: TrainingSet) -> Parameters:
@@ -165,7 +170,12 @@ class SiteVAE(Harmonizer):
         return np.array_split(np.arange(MEASURES), 1 if self.learning == "joint" else MEASURES)
 
     def _trained(
-        self, trainer: Trainer, starts: Iterable[Network], scans: Examples, only: str = ""
+        self,
+        trainer: Trainer,
+        starts: Iterable[Network],
+        scans: Examples,
+        only: str = "",
+        forgetting: Forgetting | None = None,
     ) -> Parameters:
         """Train the arrays whose name starts with ``only``, in each of the networks."""
         networks, epochs = [], []
@@ -173,7 +183,7 @@ class SiteVAE(Harmonizer):
             learnt = [name for name in start.weights if name.startswith(only)]
             own = replace(scans, measures=scans.measures[:, columns])
             network, epoch = trainer.train(start, own, learnt)
-            networks.append(network)
+            networks.append(forgetting.applied_to(network, start) if forgetting else network)
             epochs.append(epoch)
         return packed(networks) | {"epochs": np.array(epochs)}
 
