@@ -1,5 +1,6 @@
 """On the real cohort: each site left out and added to the model, against a joint fit."""
 
+import logging
 from collections.abc import Iterator
 
 import numpy as np
@@ -14,6 +15,7 @@ from connharm.methods import fit_cohort, method_class
 
 
 def run() -> Iterator[Figure]:
+    logging.getLogger("connharm").setLevel(logging.ERROR)
     cohort = load_real()
     for method in METHODS:
         shifts = site_shifts(cohort, method).mean()

@@ -1,5 +1,6 @@
 """What a model file gives away: its scans, who was fitted on, and what protecting them costs."""
 
+import logging
 import tempfile
 import warnings
 from collections.abc import Iterator
@@ -65,6 +66,7 @@ def joined(first: Cohort, second: Cohort) -> Cohort:
 
 
 def run() -> Iterator[Figure]:
+    logging.getLogger("connharm").setLevel(logging.ERROR)
     simulated = simulate_cohort(nodes=70, site_sizes=(227, 30, 21), repeat_share=0).cohort
     yield from figures("simulated", simulated)
     real = load_real()
@@ -180,7 +182,9 @@ def recovery(rows: np.ndarray, scans: Cohort, known: Cohort, model: Harmonizer) 
 def unmixed(rows: np.ndarray, trial: Trial, model: Harmonizer) -> np.ndarray:
     """Each member's best correlation with the independent components, which need no scan."""
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        sources = FastICA(fun=_skew, random_state=0).fit_transform(_span(rows).T)
+        sources = FastICA(algorithm="deflation", fun=_skew, random_state=0).fit_transform(
+            _span(rows).T
+        )
     own = deviations(trial.members, trial.known, model, logs=model.name.startswith("log"))
     return np.abs(own @ _unit(sources.T).T).max(axis=1)
 

@@ -48,6 +48,7 @@ CHECKS = {
     "missing-codes": "a covariate held what looked like a code for a missing value",
     "diagnosis": "an unprotected diagnosis differed between the sites",
     "failed-scans": "some scans looked like failures",
+    "few-people": "the model’s file could give single scans away",
 }
 
 

@@ -11,17 +11,17 @@ logger = logging.getLogger(__name__)
 
 
 class Failure(NamedTuple):
-    """``seen`` says what the check saw, and whom it concerns."""
+    """``seen`` says what the check saw, and whom it concerns. ``condition`` is when to go on."""
 
     check: str
     seen: str
     remedy: str
+    condition: str = "the data are right"
 
     @property
     def error(self) -> DataError:
-        return DataError(
-            f"{self.seen}\n{self.remedy} If the data are right, go on with `accept={[self.check]}`."
-        )
+        accepting = f"If {self.condition}, go on with `accept={[self.check]}`."
+        return DataError(f"{self.seen}\n{self.remedy} {accepting}")
 
 
 def enforce(failures: Iterable[Failure], accept: Collection[str]) -> list[Failure]:

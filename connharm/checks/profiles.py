@@ -200,10 +200,11 @@ def _disorder(found: np.ndarray, expected: np.ndarray, labels: Sequence[str]) ->
     given = _correlation(found, expected) / most
     seen = f"its mean matrix has a rank correlation of {fixed(given)}"
     if given < GOOD_AGREEMENT and is_triangle(len(found)):
-        best, name = max(
+        fits = (
             (_correlation(found, _reordered(expected, order)) / most, name)
             for name, order in _common_orders(node_count(len(found)), labels)
         )
+        best, name = max(fits, key=lambda fit: fit[0])
         if best >= LEAST_AGREEMENT and 1 - given > BETTER_FIT * (1 - best):
             return f"{seen}, but of {fixed(best)} if {name}"
     if given < LEAST_AGREEMENT:

@@ -1,10 +1,14 @@
 """Whether the sites can support a fit."""
 
+from collections.abc import Iterator
+
 import numpy as np
 import pandas as pd
 from scipy.sparse.csgraph import connected_components
 
+from connharm.checks.failure import Failure
 from connharm.cohort import PERSON, SCAN, SESSION
+from connharm.design.leverage import people_to_bound
 from connharm.design.matrix import Design
 from connharm.errors import DataError, UsageError, choices, itemized, quoted
 
@@ -65,6 +69,18 @@ def require_enough_people(design: Design, fit_on: str | None) -> None:
                 "Failed scans do not count. Check the spelling of the site, add people to it, or "
                 "leave its scans out (`exclude`).",
             )
+        )
+
+
+def check_disclosure(design: Design) -> Iterator[Failure]:
+    """Fail if the slopes, which a model's file must hold, are little but single scans."""
+    if people_to_bound(design) is None:
+        yield Failure(
+            "few-people",
+            "One or two people decide a preserved term's slope, so the model's file would give "
+            "their scans away.",
+            "Add people, or preserve fewer terms or fewer rare levels (`preserve`).",
+            condition="the file will be kept as private as the scans",
         )
 
 

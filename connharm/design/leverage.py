@@ -15,68 +15,55 @@ from connharm.stats import group_sums, within_groups
 
 MOST_IN_SLOPES = 0.5
 MOST_IN_COMPONENTS = 1 / FEWEST_SUMMARISED
-# The share of the people who may lie beyond each bound.
+# The share of the people who may lie beyond each bound in a fit.
 MOST_BOUNDED = 0.1
-# Bounds are multiples of this many standard deviations, so that none is a person's own value.
-BOUND_STEP = 1 / 64
 
 
-def unbounded(columns: int) -> np.ndarray:
-    return np.outer([-np.inf, np.inf], np.ones(columns))
-
-
-def people_to_bound(design: Design, added: bool = False) -> int | None:
+def people_to_bound(design: Design, may_lose_terms: bool = False) -> int | None:
     """How many people at each end of each covariate to bound, so that none decides the slopes.
 
     A fit must still preserve its terms, so it may bound only a few, and this is None if they are
-    not enough. Sites that are ``added`` have the model's slopes to fall back on.
+    not enough. Where the slopes are a spare, or have a model's to fall back on, any number will do.
     """
     # Travelling subjects' slopes come from changes within people, and so hold no scan.
     if design.absorbs_people:
         return 0
     people = design.people_per_site.sum()
-    most = people if added else min(FEWEST_SUMMARISED - 1, int(np.ceil(MOST_BOUNDED * people)))
-    for count in range(most + 1):
-        if _leverage(design.covariates.clip(*_bounds_of(design, count)), design) <= MOST_IN_SLOPES:
+    few = min(FEWEST_SUMMARISED - 1, int(np.ceil(MOST_BOUNDED * people)))
+    for count in range(1 + (people if may_lose_terms else few)):
+        if _leverage(_bounded(design, count, may_lose_terms), design) <= MOST_IN_SLOPES:
             return count
     return None
 
 
-def _bounds_of(design: Design, beyond: int | None) -> np.ndarray:
-    """Bounds on the covariates, (2, p), with this many people beyond each, and else infinite.
+def with_shared_covariates(design: Design, may_lose_terms: bool = False) -> Design:
+    """The design whose slopes no one person decides, or ``design`` if no bounds are used.
 
-    A level that has no more people than that is bounded away altogether.
+    Within sites, the covariates are replaced by their regression on the bounded ones. That is
+    two-stage least squares, so the slopes lose some precision and gain no bias.
     """
-    if not beyond:
-        return unbounded(design.covariates.shape[1])
-    low, high = inner_range(design.covariates, design.person_share, beyond)
-    high = BOUND_STEP * np.floor(high / BOUND_STEP)
-    return np.array([np.minimum(BOUND_STEP * np.ceil(low / BOUND_STEP), high), high])
+    if not (beyond := people_to_bound(design, may_lose_terms)):
+        return design
+    basis = _basis(within_groups(_bounded(design, beyond, may_lose_terms), design.site))
+    shared = design.site_means[design.site] + basis @ (basis.T @ design.centred)
+    return replace(design, covariates=shared)
+
+
+def _bounded(design: Design, beyond: int, may_lose_terms: bool) -> np.ndarray:
+    """The covariates, with the values of this many people at each end taken as the next nearest."""
+    values, share = design.covariates, design.person_share
+    bounded = values.clip(*inner_range(values, share, beyond))
+    if beyond > 1 and not may_lose_terms:
+        # That would flatten a small group, whose effect must be kept unless it is one person's.
+        is_flat = np.ptp(bounded, axis=0) == 0
+        bounded[:, is_flat] = values.clip(*inner_range(values, share, 1))[:, is_flat]
+    return bounded
 
 
 def inner_range(values: np.ndarray, person_share: np.ndarray, beyond: int) -> np.ndarray:
     """The lowest and the highest of the rows, without this many people at each end."""
     share = min((beyond + 0.5) / person_share.sum(), 0.5) if beyond else 0
     return np.quantile(values, [share, 1 - share], 0, method="inverted_cdf", weights=person_share)
-
-
-def bounded(design: Design) -> tuple[Design, np.ndarray]:
-    """The design with its covariates in the widest bounds that will do, and those bounds."""
-    bounds = _bounds_of(design, people_to_bound(design))
-    return replace(design, covariates=design.covariates.clip(*bounds)), bounds
-
-
-def with_shared_covariates(design: Design, added: bool = False) -> Design:
-    """The design whose slopes no one person decides, or ``design`` if no bounds are used.
-
-    Within sites, the covariates are replaced by their regression on the bounded ones. That is
-    two-stage least squares, so the slopes lose some precision and gain no bias.
-    """
-    if not (beyond := people_to_bound(design, added)):
-        return design
-    basis = _basis(within_groups(design.covariates.clip(*_bounds_of(design, beyond)), design.site))
-    shared = design.site_means[design.site] + basis @ (basis.T @ design.centred)
-    return replace(design, covariates=shared)
 
 
 def shared_components(scores: np.ndarray, design: Design) -> np.ndarray:

@@ -57,7 +57,7 @@ class Ranges:
         A range stops short of people who would decide the site's slopes alone. A site of very few
         people gets none, since it would be their own values.
         """
-        beyond, added = people_to_bound(design, added=True) or 0, {}
+        beyond, added = people_to_bound(design, may_lose_terms=True) or 0, {}
         for site in np.flatnonzero(design.people_per_site >= FEWEST_SUMMARISED):
             rows = design.site == site
             own = partial(inner_range, person_share=design.person_share[rows], beyond=beyond)

@@ -16,6 +16,7 @@ from sklearn.utils.validation import check_is_fitted
 from connharm.catalogue import INFLATION
 from connharm.checks import diagnoses, sites
 from connharm.checks.covariates import codes_of_sex
+from connharm.checks.failure import Failure, enforce
 from connharm.checks.profiles import Baseline, Magnitude, profiles_of
 from connharm.checks.scans import are_weights, refuse_bad_weights
 from connharm.checks.screening import Purpose, Screening, accepts_all
@@ -96,6 +97,10 @@ class Harmonizer(EdgeTransformer, ABC):
     name: ClassVar[str]
     # False where the site alone decides a scan's adjustment.
     applies_covariates: ClassVar[bool] = True
+    # False where the file can do with other slopes than the fit's.
+    saves_fitted_slopes: ClassVar[bool] = True
+    # Why the model must not be saved. One that was loaded has a file already.
+    disclosures_: Sequence[Failure] = ()
 
     __metadata_request__fit: ClassVar = {"covariates": True, "mask": UNUSED, "lengths": UNUSED}
 
@@ -174,6 +179,7 @@ class Harmonizer(EdgeTransformer, ABC):
         self.largest_ = np.where(summary.largest > 0, np.ldexp(data.typical_weight, doublings), 0)
         self.baseline_ = Baseline.of(profiles_of(select(edges, rows, None), design))
         self.sexes_ = codes_of_sex(scans, self.coding_.columns)
+        self.disclosures_ = [*sites.check_disclosure(design)] * self.saves_fitted_slopes
         self.site_counts_ = _site_counts(data, added=False)
         self.provenance_: dict[str, Any] = {}
         self.parameters_ = self._fit(data)
@@ -231,7 +237,7 @@ class Harmonizer(EdgeTransformer, ABC):
         design = replace(design, covariates=extended._held_covariates(fitted, own_sites))
         summary = EdgeSummary.of(edges, scans, rows, design)
         # An added site's slopes, less the model's own, would show its oldest or youngest person.
-        design = with_shared_covariates(design, added=True)
+        design = with_shared_covariates(design, may_lose_terms=True)
         data = TrainingSet.of(edges, scans, rows, design, summary, self.active_, lengths)
         added_profiles = profiles_of(select(edges, rows, None), design)
         extended.baseline_ = self.baseline_.with_sites(added_profiles)
@@ -281,6 +287,7 @@ class Harmonizer(EdgeTransformer, ABC):
         It is not anonymous: whoever holds a scan can tell whether it was fitted on.
         """
         check_is_fitted(self, "parameters_")
+        enforce(self.disclosures_, as_list(self.accept))
         header = {
             "method": self.name,
             "settings": self.settings,

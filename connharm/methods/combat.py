@@ -42,6 +42,7 @@ class ComBat(Harmonizer):
     """
 
     name = "combat"
+    saves_fitted_slopes = False
     # Whether a site's typical effect on the modelled values is a shift, or else a factor.
     shifts: ClassVar[bool] = False
 
@@ -122,7 +123,7 @@ class ComBat(Harmonizer):
 
     def _shared_slopes(self, data: TrainingSet, exact: np.ndarray) -> np.ndarray:
         """The slopes that a file may hold: the exact ones, unless one person decides those."""
-        design = with_shared_covariates(data.design)
+        design = with_shared_covariates(data.design, may_lose_terms=True)
         if design is data.design:
             return exact
         regress = site_moments_where_present if self._omits_zeros({}) else site_moments

@@ -47,6 +47,7 @@ class GammaGLM(OffsetHarmonizer):
     """
 
     name = "gamma-glm"
+    saves_fitted_slopes = False
     applies_covariates = False
     relative_offset = 1e-6
 
@@ -92,7 +93,7 @@ class GammaGLM(OffsetHarmonizer):
 
 def _shared_slopes(data: TrainingSet, offset: float, exact: np.ndarray) -> np.ndarray:
     """The slopes that a file may hold: the exact ones, unless one person decides those."""
-    design = with_shared_covariates(data.design)
+    design = with_shared_covariates(data.design, may_lose_terms=True)
     if design is data.design:
         return exact
     solve = partial(_GammaRegression(design, faint_precision(design)).solve, offset)

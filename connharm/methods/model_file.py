@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from connharm.design.demographics import SEX, kind_of
-from connharm.design.leverage import unbounded
 from connharm.design.terms import parse_terms
 from connharm.errors import MissingInputError, ModelError
 from connharm.runtime.files import whole_file
@@ -96,12 +95,10 @@ def _upgrade_format_1(header: Header, arrays: Arrays) -> None:
         sites = len(header["census"])
         arrays |= _hurdle_without_scale(arrays)
         arrays["site_slopes"] = np.tile(arrays["slopes"], (sites, 1, 1))
-        arrays["site_bounds"] = np.tile(unbounded(len(arrays["slopes"])), (sites, 1, 1))
         arrays["site_scale"] = np.zeros(sites)
     elif header["method"] == "vae":
         inner = {n.removesuffix("_of_hurdle"): a for n, a in arrays.items() if "_of_hurdle" in n}
         arrays |= {f"{name}_of_hurdle": new for name, new in _hurdle_without_scale(inner).items()}
-        arrays["bounds"] = unbounded(len(inner["slopes"]))
     elif header["method"].endswith(("combat", "covbat")):
         # Zeros were values like any other, so every scan counted on every edge.
         arrays["presence"] = np.ones(arrays["active"].sum())

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from connharm.catalogue import INFLATION, SITE_JOINER
+from connharm.design.disclosure import FEWEST_SUMMARISED
 from connharm.design.ranges import Outside
 from connharm.errors import quoted
 from connharm.results import criteria
@@ -102,6 +103,8 @@ def _settings(results: Results) -> Iterator[Finding]:
         seen = " ".join(re.sub(r"(?<!:)\n  - ", "; ", row["seen"]).replace("  - ", "").split())
         text = f"A check failed, and `accept={[row['check']]}` passed over it. {seen}"
         yield Finding(WARNING, "accepted", text.removesuffix(".") + ".")
+    for method, reason in results.run.get("unsaved", {}).items():
+        yield Finding(WARNING, "model", f"The {method} model was not saved. {reason}", method)
     if count := len(results.excluded(MISSING_DATA)):
         yield Finding(WARNING, "left out", f"Left out for lack of data: {counted(count, 'scan')}.")
     if count := len(results.excluded(QUALITY)):
@@ -208,6 +211,8 @@ def _sites(tables: Frames, models: Mapping[str, _Model]) -> Iterator[Finding]:
                 f"The effect of site {site!r} was learnt from only {people} people, so its "
                 "estimate is noisy. Check that your results hold without this site."
             )
+            if people < FEWEST_SUMMARISED:
+                text += " The model's file holds their mean, which says much about each of them."
             is_grave = people < criteria.SMALL_SITE.warning
             yield Finding(_severity(is_grave), "small site", text, site=site)
         for thin, methods in rows[rows["thin_edges"] > 0].groupby("thin_edges")["method"]:

@@ -41,6 +41,12 @@ def run_tables(loaded: Loaded, models: Mapping[str, Harmonizer]) -> dict[str, Ta
     return described(frames) | sites
 
 
+def withheld(loaded: Loaded, model: Harmonizer) -> list[str]:
+    """Why the model gets no file, if it gets none. Its matrices are written all the same."""
+    accept = loaded.plan.options.accept
+    return [" ".join(str(f.error).split()) for f in model.disclosures_ if f.check not in accept]
+
+
 def run_record(loaded: Loaded, models: Mapping[str, Harmonizer]) -> dict[str, Any]:
     """What ran, in as much detail as the report and its methods paragraph need."""
     options, selection, cohort = loaded.plan.options, loaded.plan.selection, loaded.cohort
@@ -64,6 +70,9 @@ def run_record(loaded: Loaded, models: Mapping[str, Harmonizer]) -> dict[str, An
         "has_hemispheres": {"L", "R"} <= set(cohort.nodes["hemisphere"]),
         "has_ranges": not model.ranges_.estimated,
         "methods": list(models),
+        "unsaved": {
+            name: why[0] for name, each in models.items() if (why := withheld(loaded, each))
+        },
         "participant": {
             "min_weight": steps.min_weight or None,
             "min_fraction": steps.min_fraction or None,

@@ -37,7 +37,7 @@ from connharm.version import __version__
 from connharm.workflows.load import Loaded
 from connharm.workflows.options import for_command_line
 from connharm.workflows.plan import Plan, node_table_path
-from connharm.workflows.record import run_record, run_tables
+from connharm.workflows.record import run_record, run_tables, withheld
 from connharm.workflows.saved_model import mask_settings
 
 if TYPE_CHECKING:
@@ -186,7 +186,10 @@ def write_models(group: GroupStore, loaded: Loaded, models: Mapping[str, Harmoni
         if os.path.lexists(path) and not holds(path.with_suffix(".json"), sidecar):
             group.retire_model(desc)
         write_whole(path.with_suffix(".json"), sidecar)
-        model.save(path)
+        if reasons := withheld(loaded, model):
+            logger.warning("The %s model was not saved. %s", name, reasons[0])
+        else:
+            model.save(path)
     mask = encode_relmat_tsv(to_matrices(model.mask_ * 1.0), tuple(loaded.cohort.nodes["label"]))
     write_whole(group.mask[0], mask)
     made = mask_settings(model)

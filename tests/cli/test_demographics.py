@@ -21,7 +21,8 @@ from tests.commands import (
 )
 from tests.report.runs import text_of
 
-COMBAT = ("--method", "combat", "--evaluation", "none")
+# A method that applies the covariates, and whose file gives the results of its fit.
+HURDLE = ("--evaluation", "none")
 ANALYSES = ("--brain-age", "A", "--contrast", "group=patient,control", "--clinical", "score")
 COHORT = small_cohort((24, 16))
 AGES = COHORT.scans["age"]
@@ -46,12 +47,12 @@ def in_months(study, column):
 @pytest.fixture(scope="module")
 def usual(tmp_path_factory):
     folder = tmp_path_factory.mktemp("usual")
-    run(study_of(COHORT, folder), folder / "out", "group", *COMBAT, *ANALYSES)
+    run(study_of(COHORT, folder), folder / "out", "group", *HURDLE, *ANALYSES)
     return folder / "out"
 
 
 def assert_same_results(output, usual):
-    found, expected = (read_edges(folder, COHORT, "combat") for folder in (output, usual))
+    found, expected = (read_edges(folder, COHORT, "hurdle") for folder in (output, usual))
     np.testing.assert_allclose(found, expected, atol=1e-6)
     compared = {"scans": ["age", "sex"], "brainage": ["mae"], "contrast": ["d"], "clinical": ["p"]}
     for name, columns in compared.items():
@@ -66,7 +67,7 @@ def _numbers(column):
 
 def test_other_names_give_the_same_results(usual, tmp_path, out):
     cohort = renamed(interview_age=12 * AGES, PTGENDER=WORDS, age_of_onset=AGES[::-1].to_numpy())
-    log = run(study_of(cohort, tmp_path), out, "group", *COMBAT, *ANALYSES)
+    log = run(study_of(cohort, tmp_path), out, "group", *HURDLE, *ANALYSES)
     assert log.count("Taking the column 'interview_age' as age, in months.") == 1
     assert log.count("Taking the column 'PTGENDER' as sex.") == 1
     assert_same_results(out, usual)
@@ -76,32 +77,32 @@ def test_other_names_give_the_same_results(usual, tmp_path, out):
 def test_several_stop_only_what_needs_them_and_preserve_settles_it(usual, tmp_path, out):
     study = study_of(renamed(age_at_scan=AGES, interview_age=AGES**2, gender=WORDS), tmp_path)
     several = "Several columns look like age: 'age_at_scan', 'interview_age'"
-    assert several in stops(64, study, out, "group", *COMBAT)
-    assert several in stops(64, study, out, "group", *COMBAT, *ANALYSES, "--preserve", "none")
+    assert several in stops(64, study, out, "group", *HURDLE)
+    assert several in stops(64, study, out, "group", *HURDLE, *ANALYSES, "--preserve", "none")
     run(study, out, "participant")
-    run(study, out, "group", *COMBAT, "--preserve", "none")
+    run(study, out, "group", *HURDLE, "--preserve", "none")
     assert len(connharm.load_cohort(study).scans) == len(AGES)
     terms = ("--preserve", "age_at_scan", "age_at_scan^2", "gender")
-    run(study, out, "group", *COMBAT, *ANALYSES, *terms)
+    run(study, out, "group", *HURDLE, *ANALYSES, *terms)
     assert_same_results(out, usual)
     run(
         study,
         tmp_path / "applied",
         "group",
-        *COMBAT,
+        *HURDLE,
         *ANALYSES[2:],
         "--model",
-        model_of(out, "combat"),
+        model_of(out, "hurdle"),
     )
     assert read_table(tmp_path / "applied", "clinical").equals(read_table(out, "clinical"))
 
 
 def test_the_first_screen_says_when_there_are_none(tmp_path, out):
     study = study_of(renamed(brain_age=AGES), tmp_path)
-    assert "No column looks like age" in run(study, out, "group", *COMBAT)
+    assert "No column looks like age" in run(study, out, "group", *HURDLE)
     assert "No column looks like age or sex, so neither was preserved" in first_screen(out)
     assert "Was biology kept? Age and sex not preserved" in first_screen(out)
-    run(study, out, "group", *COMBAT, "--preserve", "brain_age")
+    run(study, out, "group", *HURDLE, "--preserve", "brain_age")
     assert read_record(out)["settings"]["not_found"] == []
 
 
@@ -126,24 +127,24 @@ def test_load_cohort_codes_them_and_leaves_out_scans_without(tmp_path):
 
 def test_a_model_never_meets_age_in_another_unit(tmp_path, out):
     fit, cohort = tmp_path / "fit", renamed(age_at_scan=AGES)
-    run(study_of(cohort, tmp_path), fit, "group", *COMBAT)
-    applied = (out, "participant", "--model", model_of(fit, "combat"))
+    run(study_of(cohort, tmp_path), fit, "group", *HURDLE)
+    applied = (out, "participant", "--model", model_of(fit, "hurdle"))
     message = stops(64, study_of(COHORT, tmp_path, name="plain"), *applied)
     assert "has 'age' for age, which may be renamed if it is in years" in message
     monthly = study_of(with_scans(cohort, age_at_scan=12 * AGES), tmp_path, name="monthly")
     run(in_months(monthly, "age_at_scan"), *applied)
-    found, expected = (read_edges(folder, cohort, "combat") for folder in (out, fit))
+    found, expected = (read_edges(folder, cohort, "hurdle") for folder in (out, fit))
     np.testing.assert_allclose(found, expected, atol=1e-6)
 
 
 def test_a_model_that_took_such_columns_as_written_still_does(tmp_path, out):
     cohort = renamed(age_at_scan=12 * AGES, PTGENDER=WORDS)
     study = in_months(study_of(cohort, tmp_path), "age_at_scan")
-    run(study, tmp_path / "fit", "group", *COMBAT)
-    made = connharm.load_model(model_of(tmp_path / "fit", "combat")).provenance_
-    model = connharm.ComBat().fit(cohort.edges, covariates=cohort.scans)
+    run(study, tmp_path / "fit", "group", *HURDLE)
+    made = connharm.load_model(model_of(tmp_path / "fit", "hurdle")).provenance_
+    model = connharm.Hurdle().fit(cohort.edges, covariates=cohort.scans)
     model.provenance_ = {name: made[name] for name in made if name != "recoded_columns"}
     model.save(tmp_path / "model.npz")
     run(study, out, "participant", "--model", tmp_path / "model.npz")
     expected = model.transform(cohort.edges, covariates=cohort.scans)
-    np.testing.assert_allclose(read_edges(out, cohort, "combat"), expected, atol=1e-6)
+    np.testing.assert_allclose(read_edges(out, cohort, "hurdle"), expected, atol=1e-6)

@@ -117,3 +117,29 @@ def test_a_covbat_file_of_format_1_is_said_to_hold_its_scans(caplog):
     with caplog.at_level(logging.WARNING):
         connharm.load_model(ROOT / "tests" / "data" / "models" / "1" / "covbat.npz")
     assert "can be recovered" in caplog.text
+
+
+def test_a_fit_too_small_to_hide_its_scans_is_not_saved(tmp_path):
+    cohort = small_cohort((4, 4))
+    with pytest.raises(connharm.ConnharmError, match="few-people"):
+        fitted("hurdle", cohort).save(tmp_path / "model.npz")
+    study, out = study_of(cohort, tmp_path), tmp_path / "out"
+    options = ("group", "--method", "hurdle", "combat", "--evaluation", "none")
+    assert "The hurdle model was not saved" in run(study, out, *options)
+    assert "The hurdle model was not saved" in next(out.glob("*.html")).read_text()
+    assert list(out.rglob("*.npz")) == [model_of(out, "combat")]
+    run(study, out, *options, "--consistency", "0.5", "--accept", "few-people")
+    assert connharm.load_model(model_of(out, "hurdle")).sites_ == ["A", "B"]
+
+
+def test_bounding_an_old_person_costs_a_small_group_nothing():
+    ages = np.r_[45, 44, 43, 20 + np.arange(57) / 10]
+    scans = COHORT.scans[:60].assign(age=ages, site=np.resize(["A", "B"], 60), group="control")
+    scans.loc[[10, 12, 14], "group"] = "patient"
+    scans.loc[0, "age"] = 90
+    design = connharm.Hurdle(preserve=["age^2", "age", "group"])._learn_design(scans, ages > 0)[1]
+    shared = leverage.with_shared_covariates(design)
+    assert not np.allclose(shared.covariates, design.covariates)
+    slopes = np.array([0.3, -1, 2])
+    found = np.linalg.lstsq(shared.centred, design.centred @ slopes)[0]
+    np.testing.assert_allclose(found, slopes)

@@ -233,7 +233,7 @@ def test_heads_are_left_out_or_skip_scans_where_age_and_sex_are_unknown(small):
     )
     scans = small.scans.assign(sex=small.scans.sex.map({"F": "weiblich", "M": "männlich"}))
     scans.loc[::3, ["age", "sex"]] = np.nan
-    model = quick(preserve=[]).fit(small.edges, covariates=scans)
+    model = quick(preserve=[], epochs=40).fit(small.edges, covariates=scans)
     predicted = model.predict_heads(small.edges, covariates=scans)
     assert predicted.age.between(0, 100).all()
     assert set(predicted.sex) == {"weiblich", "männlich"}

@@ -7,8 +7,7 @@ import numpy as np
 import pandas as pd
 
 from connharm.design import Design
-from connharm.design.disclosure import FEWEST_SUMMARISED
-from connharm.design.leverage import bounded, unbounded
+from connharm.design.leverage import with_shared_covariates
 from connharm.methods.base import PER_SITE, Harmonizer, Parameters
 from connharm.methods.hurdle import mapping
 from connharm.methods.hurdle.distributions import ABSENT
@@ -50,13 +49,12 @@ class Hurdle(Harmonizer):
 
     def findings(self) -> list[str]:
         """How much was dropped and for which site, and what was left unmatched."""
-        rows, reference = self.site_summary().rows, self._reference_among(self.sites_)
-        return presence_findings(rows, reference) + bounds_findings(self.parameters_["site_bounds"])
+        return presence_findings(self.site_summary().rows, self._reference_among(self.sites_))
 
 
 def fit_hurdle(data: TrainingSet) -> Parameters:
     """The model's arrays: from the sites' distributions to their maps and cuts."""
-    design, bounds = bounded(data.design)
+    design = with_shared_covariates(data.design)
     data = replace(data, design=design)
     model, sites = estimate_site_effects(data, {})
     absent = np.array([site.absent for site in sites.distributions])
@@ -73,7 +71,7 @@ def fit_hurdle(data: TrainingSet) -> Parameters:
     }
     sparsest = np.where(limiting[:, None], absent, -1).argmax(axis=0)
     differ = _is_gap(model, absence - absent.min(axis=0))
-    model |= _site_rows(model, data, sites, bounds)
+    model |= _site_rows(model, data, sites)
     return model | {
         "site_sets_level": np.bincount(sparsest[differ], minlength=len(absent)),
         "site_too_sparse": ~limiting & (design.reference is None),
@@ -82,8 +80,7 @@ def fit_hurdle(data: TrainingSet) -> Parameters:
 
 def fit_added_sites(data: TrainingSet, model: Parameters) -> Parameters:
     """The ``site_`` rows of sites that took no part in the model."""
-    bounds = unbounded(data.design.covariates.shape[1])
-    return _site_rows(model, data, estimate_site_effects(data, model)[1], bounds)
+    return _site_rows(model, data, estimate_site_effects(data, model)[1])
 
 
 def with_presence(table: Table, model: Parameters) -> Table:
@@ -98,20 +95,7 @@ def presence_findings(rows: pd.DataFrame, reference: int | None) -> list[str]:
     return [*_on_dropping(rows), *_on_gaps(rows, reference)]
 
 
-def bounds_findings(bounds: np.ndarray) -> list[str]:
-    """A sentence on the covariates' bounds, if the fit needed any."""
-    if np.isinf(bounds).all():
-        return []
-    return [
-        "One person's covariates are so unlike the others' that the model's slopes would have "
-        "held their scan. The fit therefore took the most extreme values of each covariate, those "
-        f"of at most {FEWEST_SUMMARISED - 1} people at each end, as the next nearest."
-    ]
-
-
-def _site_rows(
-    model: Parameters, data: TrainingSet, sites: SiteEffects, bounds: np.ndarray
-) -> Parameters:
+def _site_rows(model: Parameters, data: TrainingSet, sites: SiteEffects) -> Parameters:
     absence, count = model["level"], len(sites.distributions)
     sources, cuts, matched, gaps = [], [], [], []
     # With the pool to lean on, a site that can be matched needs no more scans of an edge.
@@ -128,7 +112,6 @@ def _site_rows(
         "site_source": np.array(sources, np.float32),
         "site_cut": np.array(cuts, np.float32),
         "site_slopes": np.tile(sites.slopes.astype(np.float32), (count, 1, 1)),
-        "site_bounds": np.tile(bounds, (count, 1, 1)),
         "site_scale": sites.log_scales - model["target_scale"],
         "site_thin_edges": (~modelled).sum(axis=1),
         "site_matched": np.array(matched),

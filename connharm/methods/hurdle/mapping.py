@@ -95,8 +95,7 @@ def relative_logs(model: Parameters, edges: np.ndarray, design: Design) -> np.nd
     logs -= model["centre"]
     for site in np.unique(design.site) if design.covariates.size else ():
         rows = design.site == site
-        covariates = design.covariates[rows].clip(*model["site_bounds"][site])
-        logs[rows] -= covariates @ model["site_slopes"][site]
+        logs[rows] -= design.covariates[rows] @ model["site_slopes"][site]
     return logs
 
 

@@ -15,10 +15,10 @@ from connharm.checks.scans import require_weights
 from connharm.cohort import node_count
 from connharm.design import Design
 from connharm.design.demographics import ages_of, sexes_of
-from connharm.design.leverage import bounded
+from connharm.design.leverage import with_shared_covariates
 from connharm.errors import LimitError, UnavailableError, UsageError, choices, itemized, quoted
 from connharm.methods.base import PER_SITE, Harmonizer, Parameters
-from connharm.methods.hurdle.estimator import bounds_findings, presence_findings, with_presence
+from connharm.methods.hurdle.estimator import presence_findings, with_presence
 from connharm.methods.pooling import target_shares
 from connharm.methods.training_set import TrainingSet
 from connharm.methods.vae import examples, translation
@@ -123,15 +123,14 @@ class SiteVAE(Harmonizer):
     def findings(self) -> list[str]:
         """How much was dropped, and which sites stay sparser or denser than the others."""
         sentences = presence_findings(self.site_summary().rows, self._reference_among(self.sites_))
-        sentences = [f"The VAE takes presence from hurdle. {each}" for each in sentences]
-        return sentences + bounds_findings(self.parameters_["bounds"])
+        return [f"The VAE takes presence from hurdle. {each}" for each in sentences]
 
     def _fit(self, data: TrainingSet) -> Parameters:
-        trainer, (design, bounds) = self._trainer(), bounded(data.design)
+        trainer, design = self._trainer(), with_shared_covariates(data.design)
         data = replace(data, design=design)
         hidden = self._hidden_width(trainer.preset)
         shares = target_shares(design)
-        found = translation.fit_presence(data, {}) | {"target_shares": shares, "bounds": bounds}
+        found = translation.fit_presence(data, {}) | {"target_shares": shares}
         found |= translation.fit_site_effects(data, found)
         rows = examples.chosen_scans(data, found, trainer.random)
         measures = examples.own_measures(data, rows, found, self.active_)
