@@ -309,3 +309,15 @@ require_backend()
     assert float(done.stdout) == pytest.approx(expected)
     assert "UnavailableError" in done.stderr
     assert "pip install '.[vae]'" in done.stderr
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+def test_a_gpu_trains_repeatably_and_as_well_as_a_cpu(study):
+    simulation = study[0]
+    cohort, at_b = simulation.cohort, (simulation.scans.site == "B").to_numpy()
+    models = [fit_cohort(SiteVAE(device=device), cohort, 0.4) for device in ("cpu", "cuda", "cuda")]
+    cpu, gpu, again = (model.transform(cohort.edges, covariates=cohort.scans) for model in models)
+    truth = simulation.site_free * models[0].mask_
+    assert site_bias(gpu, truth, at_b) == pytest.approx(site_bias(cpu, truth, at_b), rel=0.2)
+    assert site_bias(gpu, truth, at_b) < 0.2 * site_bias(cohort.edges, truth, at_b)
+    np.testing.assert_array_equal(gpu, again)
