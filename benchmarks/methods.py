@@ -37,9 +37,11 @@ def run() -> Iterator[Figure]:
     for weights, table in cohorts():
         scans, edges = weights.shape
         size, repeats = f"{scans:,} × {edges:,}", 7 if scans < 2000 else 1
-        yield _gamma(weights, table, size, repeats)
+        # A fit of hundredths of a second is no part of a user's wait, so it has no target.
+        is_large = scans >= 2000
+        yield _gamma(weights, table, size, 200 if is_large else None, repeats)
         combats = {name: _timed(peer, weights, table, repeats) for name, peer in COMBATS.items()}
-        yield _versus(connharm.ComBat(), weights, table, size, combats, 8, repeats)
+        yield _versus(connharm.ComBat(), weights, table, size, combats, 8 if is_large else None, repeats)
         neurocombat = {"neuroCombat": combats["neuroCombat"]}
         yield _versus(connharm.Hurdle(), weights, table, size, neurocombat, 1, repeats)
         covbats = {name: _timed(peer, weights, table, repeats) for name, peer in COVBATS.items()}
@@ -52,7 +54,7 @@ def _versus(
     table: pd.DataFrame,
     size: str,
     peers: dict[str, float],
-    target: float,
+    target: float | None,
     repeats: int,
 ) -> Figure:
     model.fit_transform(weights[:, :50], covariates=table)  # Loads the compiled code.
