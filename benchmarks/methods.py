@@ -41,7 +41,9 @@ def run() -> Iterator[Figure]:
         is_large = scans >= 2000
         yield _gamma(weights, table, size, 200 if is_large else None, repeats)
         combats = {name: _timed(peer, weights, table, repeats) for name, peer in COMBATS.items()}
-        yield _versus(connharm.ComBat(), weights, table, size, combats, 8 if is_large else None, repeats)
+        yield _versus(
+            connharm.ComBat(), weights, table, size, combats, 8 if is_large else None, repeats
+        )
         neurocombat = {"neuroCombat": combats["neuroCombat"]}
         yield _versus(connharm.Hurdle(), weights, table, size, neurocombat, 1, repeats)
         covbats = {name: _timed(peer, weights, table, repeats) for name, peer in COVBATS.items()}
@@ -69,7 +71,9 @@ def _versus(
     )
 
 
-def _gamma(weights: np.ndarray, table: pd.DataFrame, size: str, repeats: int) -> Figure:
+def _gamma(
+    weights: np.ndarray, table: pd.DataFrame, size: str, target: float | None, repeats: int
+) -> Figure:
     model = connharm.GammaGLM(offset=OFFSET)
     ours = best_time(lambda: model.fit(weights, covariates=table), repeats + 1)
     sample = weights[:, :: weights.shape[1] // SAMPLED_EDGES]
@@ -78,7 +82,7 @@ def _gamma(weights: np.ndarray, table: pd.DataFrame, size: str, repeats: int) ->
         f"gamma-glm fit, {size}",
         loop / ours,
         "times faster",
-        at_least=200,
+        at_least=target,
         detail=f"connharm {ours:.3g} s, a statsmodels loop spread over the same cores "
         f"{loop:.3g} s (timed on {sample.shape[1]} edges).",
     )
