@@ -9,10 +9,10 @@ import pandas as pd
 
 from connharm.analyses.inference import (
     FEWEST_DEGREES_OF_FREEDOM,
+    as_cell,
     each_measure,
     each_method,
     interval,
-    listed,
     numeric_columns,
     preserved_columns,
     rows_meeting,
@@ -30,7 +30,7 @@ from connharm.stats import NEGLIGIBLE, group_means, partial_spearman, with_q_val
 
 logger = logging.getLogger(__name__)
 
-FEWEST_PEOPLE = 8
+FEWEST_TO_CORRELATE = 8
 
 
 def clinical(
@@ -89,8 +89,10 @@ def check_clinical(
         if not np.isfinite(scores).all():
             words = scored[column][~np.isfinite(scores)].unique()
             problems.append(f"{column!r} holds {quoted(words, most=5)}, and needs numbers")
-        elif (people := len(set(people_of(scored)))) < FEWEST_PEOPLE:
-            problems.append(f"{column!r} is known for {people} people, and needs {FEWEST_PEOPLE}")
+        elif (people := len(set(people_of(scored)))) < FEWEST_TO_CORRELATE:
+            problems.append(
+                f"{column!r} is known for {people} people, and needs {FEWEST_TO_CORRELATE}"
+            )
         elif scores.nunique() == 1:
             problems.append(f"{column!r} is the same for everyone")
         else:
@@ -128,14 +130,14 @@ def _correlate(
 
     def test(values: np.ndarray, rows: np.ndarray) -> dict:
         people = people_of(scans[rows])
-        if (count := len(set(people))) < FEWEST_PEOPLE:
+        if (count := len(set(people))) < FEWEST_TO_CORRELATE:
             return {"people": count}
         # Rounding keeps equal scores tied, however many scans they are averaged over.
         means = group_means(known[rows], people).astype(np.float32)
         found = rank_correlation(group_means(values, people), means[:, 0], means[:, 1:])
         return {"people": count} | found
 
-    return each_measure(measures[scored], test).assign(column=score, covariates=listed(controlled))
+    return each_measure(measures[scored], test).assign(column=score, covariates=as_cell(controlled))
 
 
 def rank_correlation(

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from connharm.analyses.inference import (
+    as_cell,
     each_measure,
     each_method,
-    listed,
     preserved_columns,
     rows_meeting,
     rows_with,
@@ -149,7 +149,7 @@ def _test_terms(groups: _Groups, measures: pd.DataFrame, with_site: bool) -> pd.
     site_terms = [groups.site_column] if with_site else []
     covariates, terms = np.hstack([groups.covariates, sites]), groups.terms + site_terms
     difference = _test_term(groups, measures, groups.is_case.astype(float), covariates)
-    tables = [difference.assign(term="group", covariates=listed(terms))]
+    tables = [difference.assign(term="group", covariates=as_cell(terms))]
     if groups.ages is not None:
         ages = groups.ages - groups.ages.mean()
         # A site's own slope on age would pass for that of the group which is commoner there.
@@ -157,7 +157,7 @@ def _test_terms(groups: _Groups, measures: pd.DataFrame, with_site: bool) -> pd.
         terms = [*terms, "group", *(f"{site}:age" for site in site_terms)]
         slopes = _test_term(groups, measures, groups.is_case * ages, covariates)
         slopes[slopes.columns.intersection(["d", "d_low", "d_high"])] *= ages.std()
-        tables.append(slopes.assign(term="group:age", covariates=listed(terms)))
+        tables.append(slopes.assign(term="group:age", covariates=as_cell(terms)))
     return pd.concat(tables)
 
 

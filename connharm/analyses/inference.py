@@ -160,6 +160,6 @@ def numeric_columns(scans: pd.DataFrame, columns: list[str]) -> np.ndarray:
     return np.array([numbers_of(scans, name) for name in columns]).reshape(-1, len(scans)).T
 
 
-def listed(terms: list[str]) -> str:
+def as_cell(terms: list[str]) -> str:
     """What a model controls for, as the tables state it."""
     return ", ".join(terms) or "none"

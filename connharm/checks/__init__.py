@@ -1,1 +1,1 @@
-"""What stops a run before the fit. `screening` runs the checks that `catalogue.CHECKS` names."""
+"""What stops a run before the fit. `screening` runs the checks that compare scans."""

@@ -29,8 +29,8 @@ RANK_STEPS = 16
 LEAST_AGREEMENT, GOOD_AGREEMENT = 0.5, 0.9
 # With fewer edges, chance alone can make two sites disagree.
 FEWEST_EDGES = 45
-# Asymmetries are opposite if they correlate below minus this, and minus CHANCE / √edges.
-MIRRORED, CHANCE = 0.2, 6
+# Asymmetries are opposite if they correlate below minus the first, and the second over √edges.
+MIRRORED, MIRRORED_BY_CHANCE = 0.2, 6
 # Another order fits if it divides a site's disagreement with the others by this much.
 BETTER_FIT = 1.5
 # Tracking ten times as many streamlines is a site effect like any other.
@@ -209,7 +209,8 @@ def _disorder(found: np.ndarray, expected: np.ndarray, labels: Sequence[str]) ->
             return f"{seen}, but of {fixed(best)} if {name}"
     if given < LEAST_AGREEMENT:
         return f"{seen}, where sites usually reach 0.7"
-    if (shared := _shared_asymmetry(found, expected)) < -max(MIRRORED, CHANCE / len(found) ** 0.5):
+    limit = max(MIRRORED, MIRRORED_BY_CHANCE / np.sqrt(len(found)))
+    if (shared := _shared_asymmetry(found, expected)) < -limit:
         return (
             f"its differences between the hemispheres have a correlation of {fixed(shared)}, as if "
             "left and right were swapped"

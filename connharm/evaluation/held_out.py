@@ -36,7 +36,7 @@ from connharm.evaluation.study import (
 )
 from connharm.graph import SHEN_MEASURES_UNSCALED
 from connharm.methods import fit_masked
-from connharm.results.figures import FIGURES
+from connharm.results.headline import FIGURES
 from connharm.results.table import HELD_OUT, SAVED_MODEL, UNHARMONIZED
 from connharm.runtime.blocks import joined
 from connharm.stats import (

@@ -20,7 +20,7 @@ from connharm.report.sections.edgewise import DISTRIBUTIONS_SECTION, EDGES_SECTI
 from connharm.report.sections.graph_measures import GRAPH_SECTION, VAE_SECTION
 from connharm.report.sections.items import Chart
 from connharm.report.sections.scorecard import HELD_OUT_SECTION, scorecard_chart
-from connharm.results.record import Results, with_relative_names
+from connharm.results.finished_run import Results, with_relative_names
 from connharm.results.table import HELD_OUT, IN_FIT, SAVED_MODEL
 from connharm.results.verdict import judge
 from connharm.runtime.parallel import map_tasks

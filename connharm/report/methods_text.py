@@ -11,7 +11,7 @@ from connharm.catalogue import CHECKS
 from connharm.cohort import PERSON
 from connharm.report import references as refs
 from connharm.report.references import Bibliography, Reference
-from connharm.results.record import Results
+from connharm.results.finished_run import Results
 from connharm.results.table import HELD_OUT, MISSING_DATA, QUALITY
 from connharm.wording import counted, listed, percent
 
@@ -169,12 +169,12 @@ def _harmonization(results: Results, book: Bibliography) -> Iterator[str]:
         yield "All sites were mapped to their size-weighted pool."
     if settings["offset"] is not None:
         yield f"The constant added to the weights before fitting was {settings['offset']:g}."
-    elif _is_current(results) and (limited := [m for m in methods if m in _LIMITED]):
+    elif _has_ranges(results) and (limited := [m for m in methods if m in _LIMITED]):
         yield (
             f"With {listed(limited)}, no weight was raised beyond two to four times the largest "
             "that its edge had in the fit."
         )
-    if _is_current(results) and settings["preserve"]:
+    if _has_ranges(results) and settings["preserve"]:
         yield "Beyond the range of the fitted scans, a covariate’s effect was held constant."
     if constant := results.run["edges"]["constant"]:
         yield f"Kept edges that were constant in the fit ({constant:,}) were left unchanged."
@@ -183,7 +183,7 @@ def _harmonization(results: Results, book: Bibliography) -> Iterator[str]:
         yield "Negative weights were set to zero."
 
 
-def _is_current(results: Results) -> bool:
+def _has_ranges(results: Results) -> bool:
     """Whether the models know their ranges. Those of format 1 have no scale and no limit either."""
     return results.run.get("has_ranges", False)
 
@@ -191,7 +191,7 @@ def _is_current(results: Results) -> bool:
 def _method(results: Results, method: str, book: Bibliography) -> str:
     match method:
         case "hurdle":
-            relative = ", relative to the scan’s overall scale," * _is_current(results)
+            relative = ", relative to the scan’s overall scale," * _has_ranges(results)
             return (
                 "The hurdle method models, per site and edge, the chance that the edge is present "
                 f"and the distribution of its weight{relative} when it is. It maps each weight "
@@ -219,7 +219,7 @@ def _method(results: Results, method: str, book: Bibliography) -> str:
                 ("ComBat", refs.JOHNSON) if method == "log-combat" else ("CovBat", refs.CHEN)
             )
             text = f"Log-{name} applies {name} {book.cite(work)} to the logarithm of the weights"
-            if results.settings["offset"] is not None or not _is_current(results):
+            if results.settings["offset"] is not None or not _has_ranges(results):
                 return f"{text} plus a constant {book.cite(refs.SHEN)}."
             return f"{text} {book.cite(refs.SHEN)}, here with absent edges as missing values."
         case "vae":

@@ -14,7 +14,7 @@ from connharm.design.ranges import Outside
 from connharm.errors import quoted
 from connharm.results import criteria
 from connharm.results.criteria import Outcome
-from connharm.results.record import Results
+from connharm.results.finished_run import Results
 from connharm.results.table import MISSING_DATA, QUALITY, UNHARMONIZED, Frames, Table, records
 from connharm.stats import SIGNIFICANCE
 from connharm.wording import counted, fixed, listed, p_value

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 import pandas as pd
 
 from connharm.graph import DESCRIPTIONS, NODAL_MEASURES
-from connharm.results.figures import FIGURES
+from connharm.results.headline import FIGURES
 from connharm.results.table import Schema, Table
 
 DISTRIBUTIONS = ("normal", "lognormal", "gamma")

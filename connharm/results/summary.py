@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from connharm.results.criteria import noise_margins
-from connharm.results.figures import FIGURES
+from connharm.results.headline import FIGURES
 from connharm.results.schema import SCHEMAS
 from connharm.results.table import EVERYONE, IN_FIT, SAVED_MODEL, UNHARMONIZED, Frames
 from connharm.stats import ratio

@@ -7,9 +7,9 @@ import pandas as pd
 
 from connharm.results import criteria
 from connharm.results.criteria import Outcome
-from connharm.results.figures import FIGURES, REMOVAL, figure_value
 from connharm.results.findings import WARNING, Finding, easy_to_tell, findings_of_run
-from connharm.results.record import Results
+from connharm.results.finished_run import Results
+from connharm.results.headline import FIGURES, REMOVAL, figure_value
 from connharm.results.table import IN_FIT, SAVED_MODEL, UNHARMONIZED
 from connharm.stats import CHANCE
 from connharm.wording import fixed, listed, percent

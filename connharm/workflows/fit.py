@@ -27,7 +27,7 @@ from connharm.workflows.options import (
 )
 from connharm.workflows.plan import Plan
 from connharm.workflows.saved_model import (
-    admitted,
+    checked_against,
     columns_to_apply,
     mask_settings,
     provenance,
@@ -87,7 +87,7 @@ def load_and_fit(
     loaded = load_study(plan, covariates, needed, workspace, site, lengths)
     if saved is None:
         return fit_models(loaded, names)
-    loaded = admitted(saved, loaded)
+    loaded = checked_against(saved, loaded)
     return loaded, {saved.name: prepare_saved(saved, loaded)}
 
 

@@ -22,7 +22,7 @@ from connharm.workflows.plan import Plan, make_plans
 from connharm.workflows.reruns import Changes, clear_for_group, group_changes, require_wanted
 from connharm.workflows.saved_model import mask_settings, open_model
 from connharm.workflows.write import (
-    holding,
+    group_lock,
     write_citations,
     write_harmonized,
     write_models,
@@ -51,7 +51,7 @@ def run_group(options: Options, output: Path, workspace: Workspace) -> list[Path
         planned = []
         for loaded, models in fitted:
             selection = loaded.plan.selection
-            locks.enter_context(holding(GroupStore(output, selection.atlas, selection.measure)))
+            locks.enter_context(group_lock(GroupStore(output, selection.atlas, selection.measure)))
             planned.append(group_changes(output, loaded, list(models.values())))
         require_wanted(planned, options.overwrite)
         start_dataset(output, scans)

@@ -263,7 +263,7 @@ def _nothing_left(excluded: dict[str, str]) -> DataError:
 
 
 @dataclass(frozen=True)
-class Prepared:
+class ReadScan:
     """One scan's edges by name (``edges``, and what else was asked for), or why there are none.
 
     Attributes
@@ -284,7 +284,7 @@ class Prepared:
 
 
 @dataclass(frozen=True)
-class Preparation:
+class ScanReader:
     """How to prepare any scan of a run.
 
     Attributes
@@ -298,25 +298,25 @@ class Preparation:
     order: NodeOrder
     extras: tuple[str, ...]
 
-    def __call__(self, block: Sequence[tuple[Scan, float]]) -> list[Prepared]:
+    def __call__(self, block: Sequence[tuple[Scan, float]]) -> list[ReadScan]:
         """Prepare scans, each given with its value in the normalising column."""
         prepared = []
         for scan, column_value in block:
             try:
                 prepared.append(self._prepare(scan, column_value))
             except ConnharmError as problem:
-                prepared.append(Prepared(problem=problem))
+                prepared.append(ReadScan(problem=problem))
         return prepared
 
-    def _prepare(self, scan: Scan, column_value: float) -> Prepared:
+    def _prepare(self, scan: Scan, column_value: float) -> ReadScan:
         connectome = read_connectome(scan.weights)
         if not self.order.fixed and len(connectome.matrix) > len(self.order.labels):
-            return Prepared(size=len(connectome.matrix))
+            return ReadScan(size=len(connectome.matrix))
         try:
             raw = self._edges(scan.weights, connectome)
         except OtherNodesError as problem:
             labels = connectome.labels or numbered(len(connectome.matrix))
-            return Prepared(problem=problem, nodes=digest(sorted(labels)))
+            return ReadScan(problem=problem, nodes=digest(sorted(labels)))
         amounts, failures = raw, connectome.failures
         if scan.counts is not None:
             counts = read_connectome(scan.counts)
@@ -339,7 +339,7 @@ class Preparation:
             lengths = read_connectome(scan.lengths)
             arrays["lengths"] = self._edges(scan.lengths, lengths) * kept
             failures += lengths.failures
-        return Prepared(arrays, divisor, digest(self.order.labels, decisive), failures=failures)
+        return ReadScan(arrays, divisor, digest(self.order.labels, decisive), failures=failures)
 
     def _edges(self, source: MatrixSource, connectome: Connectome) -> np.ndarray:
         return to_edges(self.order.arrange(connectome, str(source.path)))
@@ -370,7 +370,7 @@ def _read(
     workspace: Workspace,
     lengths: bool,
     raw: bool,
-) -> tuple[NodeOrder, dict[str, EdgeArray], list[Prepared]]:
+) -> tuple[NodeOrder, dict[str, EdgeArray], list[ReadScan]]:
     """The node order, the arrays of the scans that could be read, and each scan's outcome."""
     settings = plan.settings
     if plan.selection.is_property and settings.normalize != "none":
@@ -389,8 +389,8 @@ def _read(
     order = _node_order(plan, scans)
     tried = {order.labels}
     while True:
-        preparation = Preparation(plan.options.bids_dir, settings, order, extras)
-        arrays, results = _fill(preparation, work, workspace)
+        reader = ScanReader(plan.options.bids_dir, settings, order, extras)
+        arrays, results = _fill(reader, work, workspace)
         if largest := max(result.size for result in results):
             # Edge lists leave out isolated nodes, so the first one may have been too small.
             order = replace(order, labels=numbered(largest))
@@ -401,7 +401,7 @@ def _read(
         tried.add(order.labels)
 
 
-def _usual_order(plan: Plan, scans: list[Scan], results: list[Prepared]) -> NodeOrder | None:
+def _usual_order(plan: Plan, scans: list[Scan], results: list[ReadScan]) -> NodeOrder | None:
     """The nodes of most scans, if the first scan, whose nodes were tried, is the odd one."""
     others = Counter(result.nodes for result in results if result.nodes)
     for nodes, count in others.most_common(1):
@@ -428,15 +428,15 @@ def _node_order(plan: Plan, scans: list[Scan]) -> NodeOrder:
 
 
 def _fill(
-    preparation: Preparation, work: list[tuple[Scan, float]], workspace: Workspace
-) -> tuple[dict[str, EdgeArray], list[Prepared]]:
-    nodes = len(preparation.order.labels)
+    reader: ScanReader, work: list[tuple[Scan, float]], workspace: Workspace
+) -> tuple[dict[str, EdgeArray], list[ReadScan]]:
+    nodes = len(reader.order.labels)
     shape = (len(work), nodes * (nodes - 1) // 2)
-    arrays = {name: workspace.array(shape) for name in ("edges", *preparation.extras)}
+    arrays = {name: workspace.array(shape) for name in ("edges", *reader.extras)}
     blocks = [work[span] for span in spans(*shape, READ_BLOCK_VALUES)]
     results, row = [], 0
     label = f"Reading {len(work):,} scan{'s' * (len(work) > 1)} of {nodes} nodes"
-    for block in map_tasks(preparation, blocks, python_bound=True, label=label):
+    for block in map_tasks(reader, blocks, python_bound=True, label=label):
         for result in block:
             for name, values in result.arrays.items():
                 arrays[name][row : row + 1] = values[None]

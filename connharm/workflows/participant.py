@@ -23,7 +23,7 @@ from connharm.workflows.load import Loaded, NothingLeftError, load
 from connharm.workflows.options import Options, flag
 from connharm.workflows.plan import Plan, make_plans
 from connharm.workflows.reruns import clear_for_participants, participant_changes, require_wanted
-from connharm.workflows.saved_model import admitted, columns_to_apply, open_model
+from connharm.workflows.saved_model import checked_against, columns_to_apply, open_model
 from connharm.workflows.write import store_of, write_harmonized, write_thresholded
 
 if TYPE_CHECKING:
@@ -79,7 +79,7 @@ def _load(plan: Plan, model: Harmonizer | None, workspace: Workspace) -> Loaded:
         return load(plan, covariates, [], workspace, raw=True)
     covariates = plan.covariates(model.coding_.columns, model.site)
     loaded = load(plan, covariates, columns_to_apply(model), workspace, raw=True)
-    return admitted(model, loaded)
+    return checked_against(model, loaded)
 
 
 def _warn_of_inflation(loaded: Loaded, model: Harmonizer, harmonized: EdgeArray) -> None:

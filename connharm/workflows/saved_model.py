@@ -48,7 +48,7 @@ def open_model(options: Options) -> Harmonizer | None:
         "site": options.site_column or model.site,
         "ignore_columns": sorted({*model.ignore_columns, *options.ignore_column}),
         "device": options.device,
-        # The run checks its scans once, in `admitted`.
+        # The run checks its scans once, in `checked_against`.
         "accept": list(CHECKS),
     }
     return model.set_params(**{name: value for name, value in local.items() if name in settings})
@@ -76,7 +76,7 @@ def columns_to_apply(model: Harmonizer) -> list[str]:
     return [model.site, *(model.coding_.columns if model.applies_covariates else ())]
 
 
-def admitted(model: Harmonizer, loaded: Loaded) -> Loaded:
+def checked_against(model: Harmonizer, loaded: Loaded) -> Loaded:
     """The scans, once they have passed the checks against the model."""
     options, scans = loaded.plan.options, loaded.cohort.scans
     _complete_provenance(model, loaded)

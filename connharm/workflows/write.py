@@ -54,7 +54,7 @@ def store_of(output: Path, plan: Plan) -> MatrixStore:
 
 
 @contextmanager
-def holding(group: GroupStore) -> Iterator[None]:
+def group_lock(group: GroupStore) -> Iterator[None]:
     """Keep other group runs away from this atlas's results."""
     busy = f"Another group run is writing {group.prefix} to {str(group.root)!r}."
     with locked(group.root, group.prefix, f"{busy} Wait for it to end."):
@@ -283,7 +283,7 @@ def rebuild_reports(output: Path) -> list[Path]:
         )
     methods = {}
     for group in groups:
-        with holding(group):
+        with group_lock(group):
             methods[group] = write_report(group, group_ledger(group))
     write_citations(output, methods)
     return [group.report for group in groups]

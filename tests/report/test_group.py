@@ -8,7 +8,7 @@ import matplotlib
 import pytest
 
 from connharm.report.group_page import SECTIONS, render_group
-from connharm.results.record import Results
+from connharm.results.finished_run import Results
 from connharm.runtime.parallel import using
 from connharm.workflows.options import for_command_line
 from tests.commands import model_of

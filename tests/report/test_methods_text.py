@@ -4,7 +4,7 @@ import pytest
 
 from connharm.catalogue import METHODS
 from connharm.report.methods_text import write_methods
-from connharm.results.record import Results
+from connharm.results.finished_run import Results
 
 
 def written(run, **record):

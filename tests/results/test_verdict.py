@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from connharm.results.findings import find
-from connharm.results.record import Results
+from connharm.results.finished_run import Results
 from connharm.results.schema import SCHEMAS
 from connharm.results.summary import summarise
 from connharm.results.verdict import judge

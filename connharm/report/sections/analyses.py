@@ -17,7 +17,7 @@ from connharm.report.sections.items import (
     listing,
     measure_title,
 )
-from connharm.results.record import Results
+from connharm.results.finished_run import Results
 from connharm.results.table import HELD_OUT, IN_FIT, SAVED_MODEL, UNHARMONIZED
 from connharm.stats import SIGNIFICANCE
 from connharm.wording import fixed, p_value

@@ -9,7 +9,7 @@ from connharm.report.plots.canvas import GUIDE, method_line
 from connharm.report.plots.matrices import SHARED_CELLS, MatrixGrid, matrix_grids
 from connharm.report.plots.scatter import curves
 from connharm.report.sections.items import Chart, Item, Section, listing, pair_names
-from connharm.results.record import Results
+from connharm.results.finished_run import Results
 from connharm.results.table import UNHARMONIZED
 from connharm.stats import SIGNIFICANCE
 from connharm.wording import fixed, method_name, percent

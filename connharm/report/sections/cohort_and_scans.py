@@ -9,7 +9,7 @@ from connharm.catalogue import METHODS, desc_label
 from connharm.design.disclosure import FEWEST_SUMMARISED, WITHHELD
 from connharm.report.plots.scatter import scatters, strips
 from connharm.report.sections.items import Chart, Format, Item, Section, listing
-from connharm.results.record import Results
+from connharm.results.finished_run import Results
 from connharm.results.table import UNHARMONIZED
 from connharm.wording import fixed, listed, number, p_value, percent
 

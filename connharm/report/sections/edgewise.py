@@ -13,7 +13,7 @@ from connharm.report.plots.canvas import group_style
 from connharm.report.plots.matrices import SHARED_CELLS, MatrixGrid, matrix_grids
 from connharm.report.plots.scatter import curves, scatters
 from connharm.report.sections.items import Chart, Item, Remark, Section, listing, pair_names
-from connharm.results.record import Results
+from connharm.results.finished_run import Results
 from connharm.stats import SIGNIFICANCE
 from connharm.wording import method_name, p_value, percent
 

@@ -21,7 +21,7 @@ from connharm.report.sections.items import (
     measure_title,
     pair_names,
 )
-from connharm.results.record import Results
+from connharm.results.finished_run import Results
 from connharm.stats import SIGNIFICANCE
 from connharm.wording import counted, fixed, p_value, percent
 

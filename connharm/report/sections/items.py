@@ -8,7 +8,7 @@ import pandas as pd
 
 from connharm.graph import TITLES
 from connharm.report.plots.canvas import Canvas
-from connharm.results.record import Results
+from connharm.results.finished_run import Results
 from connharm.results.table import EVERYONE, MATCHED
 from connharm.wording import MISSING, fixed, method_name, number
 

@@ -7,8 +7,8 @@ import pandas as pd
 
 from connharm.report.plots.bars import NOISE_FLOOR, Score, bar_columns, scorecard
 from connharm.report.sections.items import Chart, Item, Section, listing, measure_title
-from connharm.results.figures import FIGURES, PRESERVATION, REMOVAL
-from connharm.results.record import Results
+from connharm.results.finished_run import Results
+from connharm.results.headline import FIGURES, PRESERVATION, REMOVAL
 from connharm.results.table import UNHARMONIZED
 from connharm.stats import CHANCE
 from connharm.wording import fixed
