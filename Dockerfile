@@ -38,7 +38,7 @@ RUN connharm-demo /tmp/small --people 60 --nodes 16 --sites 2 --data-only \
 
 FROM ${BASE_IMAGE}
 LABEL org.opencontainers.image.title="connharm" \
-      org.opencontainers.image.description="Removes scanner and site differences from structural connectomes." \
+      org.opencontainers.image.description="Removes scanner and site differences from brain connectomes." \
       org.opencontainers.image.licenses="BSD-3-Clause"
 COPY --from=build /opt/connharm /opt/connharm
 COPY run.py /opt/connharm/run.py

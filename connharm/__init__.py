@@ -1,4 +1,4 @@
-"""Remove scanner and site differences from structural connectomes.
+"""Remove scanner and site differences from brain connectomes.
 
 Each name is imported on first use, so ``import connharm`` loads no numerical library.
 """

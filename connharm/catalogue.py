@@ -2,11 +2,16 @@
 
 from typing import NamedTuple
 
+# Described in `connharm.weights`.
+WEIGHT_KINDS = ("amount", "property", "correlation", "signed")
+_NOT_NEGATIVE = WEIGHT_KINDS[:2]
+
 
 class Method(NamedTuple):
     """Where a method's estimator is, under ``connharm.methods``, and what it does.
 
     ``libraries`` are the optional ones that its fit needs, which the extra of its name installs.
+    ``kinds`` are those of weight that it can serve.
     """
 
     module: str
@@ -14,21 +19,25 @@ class Method(NamedTuple):
     description: str
     libraries: tuple[str, ...] = ()
     uses_lengths: bool = False
+    kinds: tuple[str, ...] = WEIGHT_KINDS
 
 
 METHODS = {
     "hurdle": Method("hurdle", "Hurdle", "matches each edge's presence and distribution"),
-    "gamma-glm": Method("gamma_glm", "GammaGLM", "divides each edge by its site's factor"),
+    "gamma-glm": Method(
+        "gamma_glm", "GammaGLM", "divides each edge by its site's factor", kinds=_NOT_NEGATIVE
+    ),
     "combat": Method("combat", "ComBat", "matches each edge's mean and variance"),
     "covbat": Method("covbat", "CovBat", "ComBat, then matches the covariance of edges"),
-    "log-combat": Method("combat", "LogComBat", "ComBat on log weights"),
-    "log-covbat": Method("covbat", "LogCovBat", "CovBat on log weights"),
+    "log-combat": Method("combat", "LogComBat", "ComBat on log weights", kinds=_NOT_NEGATIVE),
+    "log-covbat": Method("covbat", "LogCovBat", "CovBat on log weights", kinds=_NOT_NEGATIVE),
     "vae": Method(
         "vae",
         "SiteVAE",
         "a site-conditional variational autoencoder",
         ("torch",),
         uses_lengths=True,
+        kinds=("amount",),
     ),
 }
 DEFAULT_METHOD = "hurdle"

@@ -9,6 +9,7 @@ import pandas as pd
 
 from connharm.errors import DataError
 from connharm.runtime.blocks import EdgeArray
+from connharm.weights import AMOUNT, WeightKind
 
 PERSON = "participant_id"
 SESSION = "session_id"
@@ -35,6 +36,8 @@ class Cohort:
     failed
         Marks the failed scans, from which no mask or model learns. None until the cohort has
         been checked.
+    kind
+        What the weights are: ``amount``, ``property``, ``correlation`` or ``signed``.
     """
 
     edges: EdgeArray
@@ -43,6 +46,11 @@ class Cohort:
     lengths: EdgeArray | None = None
     counts: EdgeArray | None = None
     failed: np.ndarray | None = None
+    kind: str = AMOUNT.name
+
+    @property
+    def weight_kind(self) -> WeightKind:
+        return WeightKind.named(self.kind)
 
     @property
     def amounts(self) -> EdgeArray:
@@ -68,7 +76,7 @@ class Cohort:
         lengths, counts = (None if a is None else a[rows] for a in (self.lengths, self.counts))
         failed = None if self.failed is None else self.failed[rows]
         scans = self.scans.iloc[rows].reset_index(drop=True)
-        return Cohort(self.edges[rows], scans, self.nodes, lengths, counts, failed)
+        return Cohort(self.edges[rows], scans, self.nodes, lengths, counts, failed, self.kind)
 
     def without_failed(self) -> Cohort:
         return self if self.failed is None or not self.failed.any() else self.select(~self.failed)
@@ -123,6 +131,6 @@ def _edge_of_cell(nodes: int) -> np.ndarray:
 def symmetrized(matrices: np.ndarray) -> np.ndarray:
     """The edges of (..., nodes, nodes): a lone triangle as it is, and else the mean of both."""
     upper, lower = to_edges(matrices), to_edges(np.swapaxes(matrices, -1, -2))
-    both = upper.any(axis=-1, keepdims=True) & lower.any(axis=-1, keepdims=True)
-    share = np.where(both, 0.5, 1.0)
-    return upper * share + lower * share
+    # The empty triangle may hold zeros, or NaN.
+    has_upper, has_lower = ((abs(half) > 0).any(axis=-1, keepdims=True) for half in (upper, lower))
+    return np.where(has_upper & has_lower, upper / 2 + lower / 2, np.where(has_lower, lower, upper))

@@ -25,6 +25,7 @@ from connharm.formats.text import encode_relmat_tsv
 from connharm.formats.tsv import column_format, encode_tsv, read_tsv
 from connharm.results.table import Table
 from connharm.runtime.files import holds, move, write_whole
+from connharm.weights import AMOUNT, WeightKind
 
 logger = logging.getLogger(__name__)
 
@@ -74,7 +75,8 @@ class Stored(NamedTuple):
 
     def read(self, sidecar: Mapping[str, Any]) -> Connectome:
         extension = sidecar.get("Settings", {}).get("output_format", "tsv")
-        return read_connectome(MatrixSource(self.path(extension), _READERS[extension]))
+        kind = WeightKind.named(sidecar.get("WeightKind", AMOUNT))
+        return read_connectome(MatrixSource(self.path(extension), _READERS[extension]), kind)
 
     def write(
         self,

@@ -128,7 +128,7 @@ def _with_sources(datasets: Iterable[Dataset], path: Path) -> bytes | None:
         place = {link: number for number, link in enumerate(links.values())}
         sources.sort(key=lambda source: place.get(_url(source), len(place)))
     maker, *others = known.get("GeneratedBy", [{}])
-    defaults = {"Name": "Harmonized structural connectomes", "BIDSVersion": BIDS_VERSION}
+    defaults = {"Name": "Harmonized connectomes", "BIDSVersion": BIDS_VERSION}
     ours = {
         "DatasetType": "derivative",
         "GeneratedBy": [maker | {"Name": "connharm", "Version": __version__}, *others],

@@ -7,6 +7,7 @@ import pandas as pd
 
 from connharm.bids.entities import Entities
 from connharm.formats.connectome import MatrixSource
+from connharm.weights import WeightKind
 
 
 @dataclass(frozen=True)
@@ -25,6 +26,8 @@ class Query:
         The atlas ``all`` stands for each one found.
     covariates
         A table of covariates, which may also list the connectome files.
+    weight_kind
+        The name of the measure's kind, where the user gave it.
     output_dir
         Never searched for inputs.
     """
@@ -38,6 +41,7 @@ class Query:
     filter_file: Path | None = None
     covariates: Path | None = None
     output_dir: Path | None = None
+    weight_kind: str | None = None
 
 
 @dataclass(frozen=True)
@@ -98,15 +102,15 @@ class Selection:
 
     Attributes
     ----------
-    is_property
-        The measure is a property of the streamlines, such as length or FA, not their amount.
+    kind
+        What its weights are.
     nodes
         The node table found beside the data, as `connharm.formats.nodes.read_nodes` gives it.
     """
 
     atlas: str
     measure: str
-    is_property: bool
+    kind: WeightKind
     scans: tuple[Scan, ...]
     nodes: pd.DataFrame | None = None
 

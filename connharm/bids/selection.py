@@ -32,6 +32,7 @@ from connharm.errors import (
     quoted,
 )
 from connharm.formats.connectome import MatrixSource
+from connharm.weights import AMOUNT, PROPERTY
 
 logger = logging.getLogger(__name__)
 
@@ -146,9 +147,8 @@ def _select(
     scans.sort(key=lambda scan: scan.name)
     if needs_counts:
         _check_counts(chosen.label, scans)
-    return Selection(
-        atlas.label, chosen.label, needs_counts, tuple(scans), find_nodes(chosen.series)
-    )
+    kind = PROPERTY if needs_counts else AMOUNT
+    return Selection(atlas.label, chosen.label, kind, tuple(scans), find_nodes(chosen.series))
 
 
 def _choose_atlases(series: list[Series], requests: Sequence[str]) -> list[_Choice]:

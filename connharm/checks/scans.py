@@ -66,7 +66,7 @@ def check_triangles(
     matrix: np.ndarray, where: str, labels: Sequence[str] | None = None
 ) -> Iterator[Failure]:
     """Fail if a matrix is a triangle but for a few cells, since averaging would halve it."""
-    present = matrix != 0
+    present = np.abs(matrix) > 0
     np.fill_diagonal(present, False)
     strays, triangle = sorted((np.tril(present), np.triu(present)), key=np.sum)
     if not 0 < strays.sum() < LEAST_MUTUAL * triangle.sum():

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from connharm.catalogue import CHECKS, DEFAULT_METHOD, METHODS, SITE_JOINER
+from connharm.catalogue import CHECKS, DEFAULT_METHOD, METHODS, SITE_JOINER, WEIGHT_KINDS
 from connharm.cli import values
 from connharm.cli.reference import boutiques_descriptor, options_page
 from connharm.errors import LevelError, UsageError, choices, near_match
@@ -39,7 +39,7 @@ def build_parser() -> argparse.ArgumentParser:
     parser = Parser(
         prog="connharm",
         usage="connharm BIDS_DIR OUTPUT_DIR {participant,group} [options]",
-        description="Remove scanner and site differences from structural connectomes, and see "
+        description="Remove scanner and site differences from brain connectomes, and see "
         "whether that worked.",
         argument_default=argparse.SUPPRESS,
         allow_abbrev=False,
@@ -128,6 +128,13 @@ def _inputs(add: Any) -> None:
         "--measure",
         help="The edge weight to read, such as count. A=B pools two producers' names for one "
         "measure. Default: the only one, lengths aside.",
+    )
+    add(
+        "--weight-kind",
+        choices=WEIGHT_KINDS,
+        help="What the weights are: an amount of streamlines, a property such as FA, a correlation "
+        "or another signed value. Needed only where the producer's name for the measure does not "
+        "say.",
     )
     add(
         "--covariates",

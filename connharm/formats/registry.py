@@ -28,6 +28,7 @@ from connharm.formats.text import (
     read_edge_list,
     read_matrix_or_edges,
 )
+from connharm.weights import AMOUNT, PROPERTY, WeightKind
 
 
 def _refuse_pickle(source: MatrixSource) -> Connectome:
@@ -63,17 +64,18 @@ CONTAINERS: dict[str, Callable[[Path], list[Content]]] = {
 }
 
 
-def read_connectome(source: MatrixSource) -> Connectome:
+def read_connectome(source: MatrixSource, kind: WeightKind = AMOUNT) -> Connectome:
     """Read one matrix, and make it symmetric with a zero diagonal.
 
-    A triangular matrix is mirrored, and an asymmetric one is averaged with its transpose.
+    A triangular matrix is mirrored, and an asymmetric one is averaged with its transpose. NaN
+    stays in signed weights, and is 0 in a property: either way, that edge has no value.
 
     Raises
     ------
     IncompleteConnectomeError
         The matrix is absent from the file, empty or all zero, or holds NaN.
     DataError, LimitError, MissingInputError
-        The file is damaged or has an infinite or negative weight; is too large; is not there.
+        The file is damaged or has a weight that its kind cannot have; is too large; is not there.
     """
     with opening(source.path) as size:
         _require_content(source.path, size)
@@ -81,9 +83,11 @@ def read_connectome(source: MatrixSource) -> Connectome:
         _check_layout(source.path, stored)
     matrix = np.array(stored.matrix, dtype=float, order="C")
     np.fill_diagonal(matrix, 0)
-    _check_weights(source, matrix, stored.labels)
+    if kind == PROPERTY:
+        matrix[np.isnan(matrix)] = 0
+    _check_weights(source, matrix, stored.labels, kind)
     labels = stored.labels and distinct_labels(stored.labels)
-    if np.array_equal(matrix, matrix.T):
+    if np.array_equal(matrix, matrix.T, equal_nan=kind.is_signed):
         return Connectome(matrix, labels, stored.sized)
     failures = tuple(check_triangles(matrix, str(source.path), labels))
     return Connectome(to_matrices(symmetrized(matrix)), labels, stored.sized, failures)
@@ -113,19 +117,18 @@ def _check_layout(path: Path, stored: Connectome) -> None:
 
 
 def _check_weights(
-    source: MatrixSource, matrix: np.ndarray, labels: tuple[str, ...] | None
+    source: MatrixSource, matrix: np.ndarray, labels: tuple[str, ...] | None, kind: WeightKind
 ) -> None:
     where = f"{source.path} ({source.key!r})" if source.key else str(source.path)
-    lowest, highest = matrix.min(initial=0), matrix.max(initial=0)
-    if not (lowest >= 0 and highest < np.inf):
-        cells = np.argwhere(~np.isfinite(matrix) | (matrix < 0))
+    if matrix.size and not kind.allows(matrix):
+        cells = np.argwhere(kind.impossible(matrix))
         row, column = cells[0]
         names = f" ({labels[row]!r} to {labels[column]!r})" if labels else ""
         others = f", and {len(cells) - 1} more such cells" if len(cells) > 1 else ""
         is_gap = np.isnan(matrix[tuple(cells.T)]).all()
         raise (IncompleteConnectomeError if is_gap else DataError)(
             f"{where} has {matrix[row, column]:g} in row {row + 1}, column {column + 1}{names}"
-            f"{others}. Weights must be finite and not negative: write 0 for an absent edge."
+            f"{others}. {kind.rule}"
         )
-    if highest == 0:
-        raise EmptyConnectomeError(f"{where} is all zero. Check this scan's tractography.")
+    if not kind.sizes(matrix).any():
+        raise EmptyConnectomeError(f"{where} is all zero or missing. Check how it was made.")

@@ -99,7 +99,7 @@ def encode_relmat_tsv(matrix: np.ndarray, labels: Sequence[str]) -> bytes:
     """Encode a matrix, (nodes, nodes), with the fewest digits that give each value back."""
     header, row_starts = _margins(tuple(labels))
     text = orjson.dumps(np.ascontiguousarray(matrix, float), option=orjson.OPT_SERIALIZE_NUMPY)
-    rows = text[2:-2].replace(b",", b"\t").split(b"]\t[")
+    rows = text[2:-2].replace(b"null", b"n/a").replace(b",", b"\t").split(b"]\t[")
     lines = [start + row for start, row in zip(row_starts, rows, strict=True)]
     return b"\n".join([header, *lines, b""])
 

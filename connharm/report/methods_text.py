@@ -91,7 +91,7 @@ def _preparation(results: Results, book: Bibliography) -> Iterator[str]:
         "min_fraction": lambda value: f"below {value:g} of the scan’s total",
         "density": lambda value: f"outside the strongest {100 * value:g}% of possible edges",
     }
-    amount = "streamline count" if run["is_property"] else "weight"
+    amount = "streamline count" if results.has_counts else "weight"
     if dropped := [phrase(steps[name]) for name, phrase in limits.items() if steps[name]]:
         yield f"An edge was removed from a scan if its {amount} was {' or '.join(dropped)}."
     if (by := steps["normalize"]) not in (None, "none"):

@@ -10,6 +10,7 @@ import pandas as pd
 
 from connharm.graph import RELATIVE
 from connharm.results.table import IN_FIT, MISSING_DATA, SAVED_MODEL, UNHARMONIZED, Frames, records
+from connharm.weights import AMOUNT, PROPERTY, WeightKind
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,17 @@ class Results:
     @property
     def settings(self) -> Mapping[str, Any]:
         return self.run["settings"]
+
+    @property
+    def kind(self) -> WeightKind:
+        """What the weights are. The records of 0.1.0 tell only a property from an amount."""
+        older = PROPERTY if self.run.get("is_property") else AMOUNT
+        return WeightKind.named(self.run.get("weight_kind", older))
+
+    @property
+    def has_counts(self) -> bool:
+        """Whether streamline counts beside the weights decided the thresholds and the mask."""
+        return self.run.get("has_counts", self.kind == PROPERTY)
 
     @property
     def methods(self) -> list[str]:

@@ -38,6 +38,7 @@ from connharm.runtime.blocks import EdgeArray, spans
 from connharm.runtime.parallel import map_tasks
 from connharm.runtime.workspace import Workspace
 from connharm.thresholding import strong_edges
+from connharm.weights import PROPERTY, WeightKind
 from connharm.wording import counted
 from connharm.workflows.node_order import NodeOrder, OtherNodesError, choose_order, numbered
 from connharm.workflows.options import DEFAULT_MIN_FRACTION, DEFAULT_SITE_COLUMN, Options
@@ -91,6 +92,7 @@ def load_cohort(
     *,
     atlas: str | None = None,
     measure: str | None = None,
+    weight_kind: str | None = None,
     participant_label: str | Sequence[str] = (),
     session_id: str | Sequence[str] = (),
     bids_filter_file: StrPath | None = None,
@@ -126,6 +128,7 @@ def load_cohort(
         Path(bids_dir),
         atlas=_several(atlas or ()),
         measure=measure,
+        weight_kind=weight_kind,
         participant_label=_several(participant_label),
         session_id=_several(session_id),
         bids_filter_file=_path(bids_filter_file),
@@ -236,6 +239,7 @@ def load(
         order.table(plan.nodes),
         arrays.get("lengths"),
         arrays.get("counts"),
+        kind=plan.selection.kind.name,
     )
     return Loaded(
         plan,
@@ -295,6 +299,7 @@ class ScanReader:
 
     bids_dir: Path
     settings: ScanSettings
+    kind: WeightKind
     order: NodeOrder
     extras: tuple[str, ...]
 
@@ -309,7 +314,7 @@ class ScanReader:
         return prepared
 
     def _prepare(self, scan: Scan, column_value: float) -> ReadScan:
-        connectome = read_connectome(scan.weights)
+        connectome = read_connectome(scan.weights, self.kind)
         if not self.order.fixed and len(connectome.matrix) > len(self.order.labels):
             return ReadScan(size=len(connectome.matrix))
         try:
@@ -321,8 +326,9 @@ class ScanReader:
         if scan.counts is not None:
             counts = read_connectome(scan.counts)
             amounts, failures = self._edges(scan.counts, counts), failures + counts.failures
-        limits = self.settings
-        kept = strong_edges(amounts, limits.min_weight, limits.min_fraction, limits.density)
+        limits, kept = self.settings, np.True_
+        if self.kind.is_amount or scan.counts is not None:
+            kept = strong_edges(amounts, limits.min_weight, limits.min_fraction, limits.density)
         edges = raw * kept
         if not edges.any():
             raise EmptyConnectomeError(
@@ -336,7 +342,7 @@ class ScanReader:
         if "counts" in self.extras:
             arrays["counts"] = amounts * kept
         if "lengths" in self.extras and scan.lengths is not None:
-            lengths = read_connectome(scan.lengths)
+            lengths = read_connectome(scan.lengths, PROPERTY)
             arrays["lengths"] = self._edges(scan.lengths, lengths) * kept
             failures += lengths.failures
         return ReadScan(arrays, divisor, digest(self.order.labels, decisive), failures=failures)
@@ -373,11 +379,7 @@ def _read(
 ) -> tuple[NodeOrder, dict[str, EdgeArray], list[ReadScan]]:
     """The node order, the arrays of the scans that could be read, and each scan's outcome."""
     settings = plan.settings
-    if plan.selection.is_property and settings.normalize != "none":
-        raise UsageError(
-            f"{plan.selection.measure!r} is a property of streamlines, not an amount, so it "
-            "cannot be normalised. Use `normalize='none'`."
-        )
+    _require_amounts_for_steps(plan, scans)
     wanted = {
         "raw": raw,
         "counts": all(scan.counts for scan in scans),
@@ -389,7 +391,7 @@ def _read(
     order = _node_order(plan, scans)
     tried = {order.labels}
     while True:
-        reader = ScanReader(plan.options.bids_dir, settings, order, extras)
+        reader = ScanReader(plan.options.bids_dir, settings, plan.selection.kind, order, extras)
         arrays, results = _fill(reader, work, workspace)
         if largest := max(result.size for result in results):
             # Edge lists leave out isolated nodes, so the first one may have been too small.
@@ -399,6 +401,23 @@ def _read(
         else:
             return order, arrays, results
         tried.add(order.labels)
+
+
+def _require_amounts_for_steps(plan: Plan, scans: list[Scan]) -> None:
+    """A low FA or a weak correlation is no weak detection, and has no total to be a share of."""
+    selection, settings = plan.selection, plan.settings
+    if selection.kind.is_amount:
+        return
+    what = f"The weights of {selection.measure!r} are of the kind {selection.kind.name!r}, so they"
+    if settings.normalize != "none":
+        raise UsageError(f"{what} cannot be normalised. Use `normalize='none'`.")
+    has_limits = settings.min_weight or settings.density < 1
+    has_limits = has_limits or settings.min_fraction not in (0, DEFAULT_MIN_FRACTION)
+    if has_limits and not all(scan.counts for scan in scans):
+        raise UsageError(
+            f"{what} can be thresholded only by streamline counts beside them, and there are none. "
+            "Leave out `min_weight`, `min_fraction` and `density`, and threshold after harmonizing."
+        )
 
 
 def _usual_order(plan: Plan, scans: list[Scan], results: list[ReadScan]) -> NodeOrder | None:
@@ -419,7 +438,10 @@ def _node_order(plan: Plan, scans: list[Scan]) -> NodeOrder:
         if kind not in samples:
             # A scan that cannot be read is reported later, together with the others.
             with suppress(ConnharmError):
-                samples[kind] = str(scan.weights.path), read_connectome(scan.weights)
+                samples[kind] = (
+                    str(scan.weights.path),
+                    read_connectome(scan.weights, plan.selection.kind),
+                )
     table = None
     if plan.nodes is not None:
         table = NodeOrder(tuple(plan.nodes["label"]), "the node table")

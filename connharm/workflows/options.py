@@ -28,6 +28,7 @@ class Options:
     derivatives: tuple[str, ...] = ()
     atlas: tuple[str, ...] = ()
     measure: str | None = None
+    weight_kind: str | None = None
     covariates: Path | None = None
     nodes: Path | None = None
     exclude: tuple[str, ...] = ()
@@ -88,6 +89,7 @@ FLAGS = {field.name: flag(field.name) for field in fields(Options)} | {
     "bootstraps": "--vae-bootstraps",
     "epochs": "--vae-epochs",
     "ignore_columns": "--ignore-column",
+    "kind": "--weight-kind",
     "learning": "--vae-learning",
     "level": "--evaluation",
     "output_dir": "OUTPUT_DIR",

@@ -181,6 +181,7 @@ def _find(
         filter_file=options.bids_filter_file,
         covariates=options.covariates,
         output_dir=options.output_dir,
+        weight_kind=options.weight_kind,
     )
     earlier = {(made["atlas"], made["measure"])} if made else set()
     if not made and inherit_from is not None and not (query.atlases and query.measure):

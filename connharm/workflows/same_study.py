@@ -19,6 +19,7 @@ from connharm.bids.scans import Scan
 from connharm.errors import ConnharmError, quoted
 from connharm.formats.connectome import Connectome, MatrixSource
 from connharm.formats.registry import read_connectome
+from connharm.weights import SIGNED
 from connharm.workflows.load import Loaded
 
 logger = logging.getLogger(__name__)
@@ -89,10 +90,10 @@ def _is_one_in_place(output: Path, scans: Collection[Scan]) -> bool:
 def _has_weights_of(files: ScanFiles, source: MatrixSource) -> bool | None:
     """Whether thresholds and a divisor could make the stored matrix of this input."""
     try:
-        stored, given = files.thresholded.read(files.source), read_connectome(source)
+        stored, given = files.thresholded.read(files.source), read_connectome(source, SIGNED)
     except ConnharmError:
         return None
-    kept = stored.matrix > 0
+    kept = np.abs(stored.matrix) > 0
     ratios = _in_order_of(stored, given)[kept] / stored.matrix[kept]
     return bool(ratios.min() > (1 - TOLERANCE) * ratios.max())
 

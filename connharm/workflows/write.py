@@ -111,7 +111,7 @@ def _write_block(
 
 
 def thresholded_sidecars(loaded: Loaded) -> list[Sidecar]:
-    shared = _shared_fields(loaded, "Symmetric, thresholded and normalised structural connectome.")
+    shared = _shared_fields(loaded, "Symmetric connectome, after the per-scan steps.")
     if loaded.plan.pooled_names:
         shared["PooledNames"] = loaded.plan.pooled_names
     return [
@@ -131,7 +131,7 @@ def thresholded_sidecars(loaded: Loaded) -> list[Sidecar]:
 def harmonized_sidecars(store: MatrixStore, loaded: Loaded, model: Harmonizer) -> list[Sidecar]:
     """``FitID`` fingerprints the fit, and the digests this scan's weights and covariates."""
     scans, extension = loaded.cohort.scans, loaded.plan.settings.output_format
-    shared = _shared_fields(loaded, f"Structural connectome, harmonized with {model.name}.")
+    shared = _shared_fields(loaded, f"Connectome, harmonized with {model.name}.")
     shared |= method_fields(model)
     columns = [column for column in (model.site, *model.coding_.columns) if column in scans]
     rows = zip(loaded.scans, loaded.digests, scans[columns].to_numpy(object).tolist(), strict=True)
@@ -170,7 +170,8 @@ def _shared_fields(loaded: Loaded, description: str) -> Sidecar:
         "Directed": False,
         "Weighted": True,
         "ValidDiagonal": False,
-        "NonNegative": True,
+        "NonNegative": not loaded.plan.selection.kind.is_signed,
+        "WeightKind": loaded.plan.selection.kind.name,
         **STORAGE[loaded.plan.settings.output_format],
         "Software": f"pkg:generic/connharm@{__version__}",
         "Settings": asdict(loaded.plan.settings),

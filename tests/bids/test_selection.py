@@ -35,7 +35,7 @@ def test_atlases_and_measures_within_one_file(tmp_path):
         ("AAL116", "siftradius2count", 4),
     ]
     lengths = selection(tmp_path, atlases=("AAL116",), measure="radius2meanlength")
-    assert lengths.is_property
+    assert lengths.kind.name == "property"
     assert (value(lengths.scans[0].weights), value(lengths.scans[0].counts)) == (5, 6)
 
 

@@ -20,7 +20,7 @@ def test_weights_lengths_and_labels_come_back(tmp_path, name, sessions):
     cohort, producer = small_cohort(sessions=sessions), PRODUCERS[name]
     [selection] = find_scans(Query(write_bids(cohort, tmp_path, name)))
     assert (selection.atlas, selection.measure) == (producer.atlas, producer.measure)
-    assert not selection.is_property
+    assert selection.kind.is_amount
     assert [(s.participant, s.session) for s in selection.scans] == [
         (person, session) for person in ("01", "02", "03") for session in sessions
     ]
