@@ -4,10 +4,9 @@ import logging
 import os
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path, PurePath
-from typing import NamedTuple
+from pathlib import Path
 
 import pandas as pd
 
@@ -21,24 +20,17 @@ from connharm.bids.datasets import (
     source_labels,
 )
 from connharm.bids.entities import comparable, entities_in, legal_label, without_prefix
+from connharm.bids.listed_files import LISTED, listed_files
 from connharm.bids.participant_tables import (
-    BLANKS,
-    ENTITY_COLUMNS,
-    PERSON_COLUMNS,
-    SESSION_COLUMNS,
-    file_column,
-    labels_in,
     read_people_sheet,
 )
 from connharm.bids.producers import (
-    FORMAT_OF_EXTENSION,
     UNNAMED_MEASURE,
-    FileKind,
     FileName,
     could_be_matrix,
     recognise,
 )
-from connharm.bids.scans import Dataset, Query
+from connharm.bids.scans import ConnectomeFile, Dataset, Query
 from connharm.errors import (
     ConnharmError,
     DataError,
@@ -50,7 +42,6 @@ from connharm.errors import (
 from connharm.formats.connectome import Content, MatrixSource
 from connharm.formats.nodes import read_nodes
 from connharm.formats.registry import CONTAINERS, READERS, list_contents
-from connharm.formats.sheets import Sheet
 
 logger = logging.getLogger(__name__)
 
@@ -66,10 +57,6 @@ _DEEPEST = 4
 _PERSON_OF_FOLDER = re.compile(r"sub-(.+?)(?=_[a-z]+-|$)")
 _PERSON_OF_FILE = re.compile(r"sub-([^_.]+)")
 
-# The dataset of the files that a table lists.
-_LISTED = "listed"
-_MEASURE_OF_COLUMN = {"lengths": "meanlength", "counts": "count"}
-
 _SAMPLED_FILES = 3
 _EXTENSION = re.compile(r"\.(connectivity\.|connectogram\.|dense\.)?\w+$")
 _PREFERENCE = {name: rank for rank, name in enumerate(READERS)}
@@ -80,21 +67,6 @@ _NODE_TABLES_AT_THE_TOP = (
     *("desc-{}_lookup.txt", "desc-{}_lookup.csv", "desc-{}_lookup.tsv"),
 )
 _ATLAS_FOLDERS = ("atlases", "sourcedata/atlases")
-
-
-class ConnectomeFile(NamedTuple):
-    """A connectome file. Paths stay text until they are chosen, since there can be millions."""
-
-    path: str
-    dataset: Dataset
-    person: str
-    entities: Mapping[str, str]
-    kind: FileKind
-
-    @property
-    def pooled_person(self) -> tuple[str, str]:
-        """The person's key in `OutputLabels`."""
-        return self.dataset.pool, self.person
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,14 +87,14 @@ def find_files(query: Query) -> list[ConnectomeFile]:
     """The requested people's files, and those of their namesakes in other datasets."""
     datasets = find_datasets(query)
     sheet = read_people_sheet(query.covariates) if query.covariates else None
-    listed = _listed_files(sheet, query.bids_dir, by_name=True) if sheet else []
+    listed = listed_files(sheet, query.bids_dir, by_name=True) if sheet else []
     if listed and not query.derivatives:
         datasets = {}
     pools = {dataset.pool for dataset in datasets} | {file.dataset.pool for file in listed[:1]}
     people = source_labels(query.participants, pools) if query.participants else None
     files = _files_in_datasets(datasets, people) + listed
     if not files and sheet:
-        files = _listed_files(sheet, query.bids_dir, by_name=False)
+        files = listed_files(sheet, query.bids_dir, by_name=False)
     if people and _absent_people(query, files):
         files += _files_by_legal_label(query, datasets, people, files)
     if not files:
@@ -254,85 +226,6 @@ def unmatched_labels(
     return NothingSelectedError(itemized(f"No connectome was found for this `{parameter}`:", lines))
 
 
-def _listed_files(sheet: Sheet, bids_dir: Path, by_name: bool) -> list[ConnectomeFile]:
-    """The files that the table lists, if it does.
-
-    Relative paths start at the table's folder, or else at `bids_dir`. Optional columns give the
-    ``atlas``, the ``measure``, and files of ``lengths`` and ``counts``.
-    """
-    position = file_column(sheet, by_name)
-    if position is None:
-        return []
-    paths = _listed_paths(sheet, position, bids_dir)
-    other_paths = {
-        measure: _listed_paths(sheet, at, bids_dir)
-        for name, measure in _MEASURE_OF_COLUMN.items()
-        if (at := sheet.find(name)) is not None and any(map(could_be_matrix, sheet.column(at)))
-    }
-    folders = {
-        path.rpartition(os.sep)[0] for c in (paths, *other_paths.values()) for path in c if path
-    }
-    dataset = Dataset(
-        _LISTED, Path(os.path.commonpath([f or os.sep for f in folders])), pool=_LISTED
-    )
-    files, unlisted = [], []
-    for row, entities in enumerate(_row_entities(sheet)):
-        if not paths[row]:
-            unlisted.append(entities.get("sub", ""))
-            continue
-        if "sub" not in entities:
-            raise DataError(f"{sheet.path}: the row of {paths[row]!r} has no id. Give it one.")
-        kind = _listed_kind(paths[row], entities)
-        files.append(ConnectomeFile(paths[row], dataset, entities["sub"], entities, kind))
-        for measure, column in other_paths.items():
-            if column[row]:
-                beside = _listed_kind(column[row], {})._replace(atlas=kind.atlas, measure=measure)
-                files.append(
-                    ConnectomeFile(column[row], dataset, entities["sub"], entities, beside)
-                )
-    logger.info("Taking the connectomes from column %r of %s.", sheet.header[position], sheet.path)
-    if unlisted:
-        logger.warning("%s lists no file for %s.", sheet.path, quoted(unlisted))
-    return files
-
-
-def _listed_paths(sheet: Sheet, position: int, bids_dir: Path) -> list[str]:
-    cells = [
-        "" if cell.lower() in BLANKS else cell.replace("\\", "/") for cell in sheet.column(position)
-    ]
-    bases = [absolute(sheet.path).parent, absolute(bids_dir)]
-    some = [cell for cell in cells if cell][:20]
-    base = max(bases, key=lambda base: sum(os.path.lexists(base / cell) for cell in some))
-    return [_located(str(base), cell) if cell else "" for cell in cells]
-
-
-def _located(base: str, cell: str) -> str:
-    return str(absolute(cell)) if cell[0] in "/~" else os.path.normpath(f"{base}/{cell}")
-
-
-def _row_entities(sheet: Sheet) -> Iterator[dict[str, str]]:
-    spellings = {"sub": PERSON_COLUMNS, "ses": SESSION_COLUMNS, "meas": ("measure", "meas")}
-    keys = {**spellings, **{key: (key,) for key in (*ENTITY_COLUMNS, "atlas")}}
-    columns = [labels_in(sheet, sheet.find(*names), key) for key, names in keys.items()]
-    for labels in zip(*columns, strict=True):
-        yield {key: label for key, label in zip(keys, labels, strict=True) if label}
-
-
-def _listed_kind(path: str, given: dict[str, str]) -> FileKind:
-    """The table's word goes before that of the file's name."""
-    *folders, name = PurePath(path).parts
-    if not could_be_matrix(name):
-        if PurePath(name).suffix:
-            raise DataError(
-                f"{path} is in no format that connharm reads. Save it as one of "
-                f"{quoted(e for e, form in FORMAT_OF_EXTENSION.items() if form != 'pickle')}."
-            )
-        return FileKind("text", given.get("atlas"), given.get("meas"))
-    described = FileName(name, ("dwi", *folders[-2:]), entities_in(name))
-    kind = recognise(described) or FileKind(described.format)
-    return FileKind(kind.format, given.get("atlas", kind.atlas), given.get("meas", kind.measure))
-
-
 def find_series(files: Iterable[ConnectomeFile], open_all: bool) -> list[Series]:
     """Take files that are named alike to hold the same matrices.
 
@@ -346,7 +239,7 @@ def find_series(files: Iterable[ConnectomeFile], open_all: bool) -> list[Series]
     alike: dict[tuple, list[ConnectomeFile]] = defaultdict(list)
     for file in _in_one_format(files):
         # Listed files may come from any producer, whatever their names.
-        is_unknown = file.kind.format in CONTAINERS and file.dataset.pool == _LISTED
+        is_unknown = file.kind.format in CONTAINERS and file.dataset.pool == LISTED
         alike[file.dataset.name, file.kind, is_unknown and file.path].append(file)
     series = []
     for group in alike.values():
@@ -365,7 +258,7 @@ def _in_one_format(files: Iterable[ConnectomeFile]) -> list[ConnectomeFile]:
     """Keep one of the copies that some producers write in several formats."""
     best: dict[int | str, ConnectomeFile] = {}
     for position, file in enumerate(files):
-        stem = position if file.dataset.pool == _LISTED else _EXTENSION.sub("", file.path)
+        stem = position if file.dataset.pool == LISTED else _EXTENSION.sub("", file.path)
         kept = best.setdefault(stem, file)
         if kept is not file and _rank(file) < _rank(kept):
             best[stem] = file
@@ -393,7 +286,7 @@ def _contents(files: list[ConnectomeFile], open_all: bool) -> list[Content]:
             found = {(content.atlas, content.measure): content for content in contents} | found
             break
     if first_error and not found:
-        if files[0].dataset.pool != _LISTED:
+        if files[0].dataset.pool != LISTED:
             raise first_error
         return [Content(None)]
     return list(found.values())

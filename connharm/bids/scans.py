@@ -1,11 +1,14 @@
 """What a run asks for and what it finds: datasets, their scans, and a selection of them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 
 from connharm.bids.entities import Entities
+from connharm.bids.producers import FileKind
 from connharm.formats.connectome import MatrixSource
 from connharm.weights import WeightKind
 
@@ -63,6 +66,21 @@ class Dataset:
     root: Path
     site: str | None = None
     pool: str = ""
+
+
+class ConnectomeFile(NamedTuple):
+    """A connectome file. Paths stay text until they are chosen, since there can be millions."""
+
+    path: str
+    dataset: Dataset
+    person: str
+    entities: Mapping[str, str]
+    kind: FileKind
+
+    @property
+    def pooled_person(self) -> tuple[str, str]:
+        """The person's key in `OutputLabels`."""
+        return self.dataset.pool, self.person
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,6 @@ from connharm.bids.datasets import (
 )
 from connharm.bids.discovery import (
     UNNAMED_ATLAS,
-    ConnectomeFile,
     Series,
     find_files,
     find_nodes,
@@ -22,7 +21,7 @@ from connharm.bids.discovery import (
 from connharm.bids.entities import Entities, comparable, legal_label, scan_entities, without_prefix
 from connharm.bids.filters import read_filter
 from connharm.bids.producers import counts_for, is_length, is_property, lengths_for
-from connharm.bids.scans import Query, Scan, Selection, scan_name
+from connharm.bids.scans import ConnectomeFile, Query, Scan, Selection, scan_name
 from connharm.errors import (
     MissingInputError,
     NothingSelectedError,
