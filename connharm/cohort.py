@@ -1,14 +1,14 @@
 """A cohort of connectomes, and the change between matrices and edges."""
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from math import isqrt
 
 import numpy as np
 import pandas as pd
 
 from connharm.errors import DataError
-from connharm.runtime.blocks import EdgeArray
+from connharm.runtime.blocks import EdgeArray, mapped
 from connharm.weights import AMOUNT, WeightKind
 
 PERSON = "participant_id"
@@ -52,10 +52,17 @@ class Cohort:
     def weight_kind(self) -> WeightKind:
         return WeightKind.named(self.kind)
 
+    @cached_property
+    def sizes(self) -> EdgeArray:
+        """How large each weight is, and 0 where it is missing."""
+        if not self.weight_kind.is_signed:
+            return self.edges
+        return mapped(self.weight_kind.sizes, self.edges)
+
     @property
     def amounts(self) -> EdgeArray:
-        """The amount of streamlines on each edge, which decides the edge mask."""
-        return self.edges if self.counts is None else self.counts
+        """What decides the edge mask: the streamline counts, or else the weights' own sizes."""
+        return self.sizes if self.counts is None else self.counts
 
     @property
     def matrices(self) -> np.ndarray:

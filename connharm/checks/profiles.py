@@ -19,6 +19,7 @@ from connharm.errors import itemized, quoted
 from connharm.runtime.blocks import EdgeArray
 from connharm.runtime.parallel import map_tasks
 from connharm.stats import correlations, ranks, ratio
+from connharm.weights import WeightKind
 from connharm.wording import fixed, number
 
 SAMPLED_SCANS = 16
@@ -39,6 +40,7 @@ MOST_FACTOR = 30
 LEAST_RANGE = 0.4
 
 BINARY = "is binary"
+_SHARES = " If one can only give shares of its total, give every site those (`normalize='total'`)."
 THE_MODEL = "the model's scans"
 
 
@@ -261,7 +263,9 @@ def _common_orders(count: int, labels: Sequence[str]) -> Iterator[tuple[str, np.
         yield f"the others' nodes are {text}, and its own are not", np.argsort(order)
 
 
-def check_units(profiles: Sequence[Profile], baseline: Baseline | None) -> Iterator[Failure]:
+def check_units(
+    profiles: Sequence[Profile], baseline: Baseline | None, kind: WeightKind
+) -> Iterator[Failure]:
     """Find the sites whose weights are another quantity than most sites', or than the model's."""
     if baseline is None:
         known = {profile.site: profile.magnitude for profile in profiles}
@@ -275,14 +279,15 @@ def check_units(profiles: Sequence[Profile], baseline: Baseline | None) -> Itera
         peer = profile.site if baseline and profile.site in known else usual
         # One scan cannot show that all of its site's have one sum.
         ours = profile.magnitude if profile.scans > 1 else _like(profile.magnitude, known[peer])
-        if seen := _other_units(ours, known[peer], THE_MODEL if baseline else f"those of {peer!r}"):
+        whose = THE_MODEL if baseline else f"those of {peer!r}"
+        if seen := _other_units(ours, known[peer], whose, kind):
             problems.append(f"{profile.site!r}: {seen}")
     if problems:
         yield Failure(
             "units",
             itemized("These sites' weights seem to be in other units:", problems),
-            "Ask each site for the same measure, neither normalised nor transformed. If one can "
-            "only give shares of its total, give every site those (`normalize='total'`).",
+            "Ask each site for the same measure in the same unit, neither normalised nor "
+            "transformed." + _SHARES * kind.is_amount,
         )
 
 
@@ -299,7 +304,7 @@ def _usual_site(magnitudes: Mapping[str, Magnitude], votes: np.ndarray) -> str:
     return list(magnitudes)[order[np.argmax(votes[order].cumsum() > votes.sum() / 2)]]
 
 
-def _other_units(ours: Magnitude, theirs: Magnitude, whose: str) -> str | None:
+def _other_units(ours: Magnitude, theirs: Magnitude, whose: str, kind: WeightKind) -> str | None:
     totals = f"A typical scan totals {number(ours.total)}, against {number(theirs.total)}"
     if ours.form != theirs.form:
         if ours.form:
@@ -308,7 +313,7 @@ def _other_units(ours: Magnitude, theirs: Magnitude, whose: str) -> str | None:
     # Near its weakest edges, a site's weights say more of its threshold than of its units.
     both = np.array([ours.quantiles, theirs.quantiles])
     both = both[:, (both > 0).all(axis=0)][:, 1:]
-    if both.shape[1] > 2 and ours.form != BINARY:
+    if kind.is_amount and both.shape[1] > 2 and ours.form != BINARY:
         ranges = both[:, -1] / both[:, 0]
         if np.log(ranges).min() < LEAST_RANGE * np.log(ranges).max():
             whose_logs = "it" if ranges.argmin() == 0 else "they"

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,7 @@ from connharm.design.matrix import Design
 from connharm.errors import DataError, itemized, quoted
 from connharm.runtime.blocks import EdgeArray, joined, map_scan_blocks
 from connharm.stats import ratio, robust_deviations
+from connharm.weights import WeightKind
 from connharm.wording import counted, number, percent
 
 # Even directed tractography finds most edges from both ends.
@@ -35,31 +36,19 @@ FEWEST_TO_COMPARE = 3
 SPARED_REGIONS, SPARED_WEIGHT, SPARED_CONNECTIONS = 0.45, 0.4, 0.8
 
 
-def are_weights(block: np.ndarray) -> bool:
-    """Whether all values are finite, and none is negative."""
-    return block.min() >= 0 and block.max() < np.inf
-
-
-def refuse_bad_weights(edges: EdgeArray, scans: pd.DataFrame) -> None:
-    """Stop and name the scans that hold NaN, infinity or a negative weight."""
+def refuse_bad_weights(edges: EdgeArray, scans: pd.DataFrame, kind: WeightKind) -> NoReturn:
+    """Stop and name the scans that hold a weight which their kind cannot have."""
     problems = []
     for row in range(len(edges)):
         weights = np.asarray(edges[row : row + 1])[0]
-        bad = np.flatnonzero(~(np.isfinite(weights) & (weights >= 0)))
-        if len(bad):
+        if len(bad := np.flatnonzero(kind.impossible(weights))):
             problems.append(f"{scan_name(scans, row)}: {weights[bad[0]]} at edge {bad[0]}")
-    raise DataError(
-        itemized(
-            "Weights must be finite and not negative, and these scans hold others:",
-            problems,
-            "Write an absent edge as 0. connharm is for structural, not functional, connectomes.",
-        )
-    )
+    raise DataError(itemized("These scans hold impossible weights:", problems, kind.rule))
 
 
-def require_weights(edges: EdgeArray, scans: pd.DataFrame) -> None:
-    if not all(map_scan_blocks(are_weights, edges)):
-        refuse_bad_weights(edges, scans)
+def require_weights(edges: EdgeArray, scans: pd.DataFrame, kind: WeightKind) -> None:
+    if not all(map_scan_blocks(kind.allows, edges)):
+        refuse_bad_weights(edges, scans, kind)
 
 
 def check_triangles(

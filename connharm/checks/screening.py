@@ -78,8 +78,8 @@ class Screening:
 
         ``divisors`` are what each scan was normalised by, which would hide its copies.
         """
-        edges, scans = cohort.edges, cohort.scans
-        require_weights(edges, scans)
+        require_weights(cohort.edges, cohort.scans, cohort.weight_kind)
+        edges, scans = cohort.sizes, cohort.scans
         design = _sites_of(scans, self.site)
         site, names = design.site, design.sites
         profiles = profiles_of(edges, design)
@@ -98,7 +98,7 @@ class Screening:
         divisors = np.ones(len(site)) if divisors is None else divisors
         failures = [
             *check_node_order(profiles, self.baseline, cohort.nodes["label"].tolist()),
-            *check_units(profiles, self.baseline),
+            *check_units(profiles, self.baseline, cohort.weight_kind),
             *(
                 check_duplicates(edges, scans, design, traits, divisors)
                 if self.finds_copies
@@ -142,7 +142,7 @@ class Screening:
 def with_failed_scans(cohort: Cohort, site: str, accept: Collection[str]) -> Cohort:
     """Mark the failed scans of a cohort that a model has been fitted to, with no other check."""
     design = _sites_of(cohort.scans, site)
-    traits = Traits.of(cohort.amounts, Baseline.of(profiles_of(cohort.edges, design)).ranks)
+    traits = Traits.of(cohort.amounts, Baseline.of(profiles_of(cohort.sizes, design)).ranks)
     return _marked(cohort, failed_scans(cohort.amounts, design, traits), accept)
 
 

@@ -220,7 +220,7 @@ def _harmonization(add: Any) -> None:
         type=values.number(0, 1, above=True),
         metavar="P",
         help="Keep this share of all possible edges, by lowest coefficient of variation over the "
-        f"scans; 1 keeps all. Default: {DEFAULT_CONSISTENCY}.",
+        f"scans; 1 keeps all. Default: {DEFAULT_CONSISTENCY}, and 1 for signed weights.",
     )
     add(
         "--mask-rule",

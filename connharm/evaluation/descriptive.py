@@ -18,6 +18,7 @@ from connharm.evaluation.splits import Sample, spread_over_sites
 from connharm.evaluation.study import Rows, Study, inside, labelled, skipped
 from connharm.results.table import UNHARMONIZED
 from connharm.stats import correlations, count_dropped, ratio, robust_deviations
+from connharm.weights import WeightKind
 
 if TYPE_CHECKING:
     from connharm.methods import Harmonizer
@@ -44,7 +45,9 @@ def describe_scans(study: Study) -> Rows:
     # A few new scans say little of how large an edge may be, but their model knows.
     known = study.first_model.largest_ * (not study.refit)
     for method in study.methods:
-        count = partial(_count, mask, incidence, typical, study.models.get(method), known)
+        count = partial(
+            _count, sample.kind, mask, incidence, typical, study.models.get(method), known
+        )
         parts, highest = [], np.zeros(len(mask))
         label = f"Describing the scans ({method})"
         for part, largest in study.harmonized(method).blocks(count, sample.row, label=label):
@@ -53,7 +56,7 @@ def describe_scans(study: Study) -> Rows:
         counts = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         if method == UNHARMONIZED:
             known, described = np.maximum(known, highest), _columns_of_interest(study)
-            results += describe_other_columns(study, described, counts["total_weight"])
+            results += describe_other_columns(study, described, counts["size"])
         scans = _scans(counts, study)
         tables = [
             ("scans", scans),
@@ -177,13 +180,15 @@ def _incidence(mask: np.ndarray, nodes: int) -> sparse.csr_array:
 
 
 def _typical_scan(study: Study) -> np.ndarray:
-    """The mean square root of the kept weights, over scans of all sites, each scaled to sum 1."""
+    """The mean of the evened, kept weights, over scans of all sites that are scaled alike."""
     chosen = spread_over_sites(study.sample, TYPICAL_SCANS, study.random("typical"))
-    roots = np.sqrt(study.harmonized(UNHARMONIZED).weights(chosen.row, np.flatnonzero(study.mask)))
-    return np.nan_to_num(ratio(1, roots.sum(axis=1))) @ roots
+    weights = study.harmonized(UNHARMONIZED).weights(chosen.row, np.flatnonzero(study.mask))
+    values = chosen.kind.evened(weights)
+    return np.average(values, 0, np.nan_to_num(ratio(1, abs(values).sum(axis=1))))
 
 
 def _count(
+    kind: WeightKind,
     mask: np.ndarray,
     incidence: sparse.csr_array,
     typical: np.ndarray,
@@ -194,17 +199,20 @@ def _count(
 ) -> tuple[dict[str, np.ndarray], np.ndarray]:
     """A block's counts per scan, and the largest input on each of its edges."""
     after = inside(mask, harmonized)
-    present = after > 0
+    present, total = kind.present(after), np.nansum(after, axis=1)
+    # A missing value counts as a typical one, so that it leaves the scan's similarity alone.
+    evened = np.where(present | kind.is_amount, kind.evened(after), typical)
     inflated = raw[:, :0] > 0 if model is None else model.inflated(raw, harmonized, largest)
     counts = {
-        **count_dropped(inside(mask, raw), present)._asdict(),
-        "total_weight": after.sum(axis=1),
+        **count_dropped(kind.sizes(inside(mask, raw)), present)._asdict(),
+        "total_weight": total if kind.is_amount else ratio(total, present.sum(axis=1)),
+        "size": total if kind.is_amount else ratio(np.nansum(abs(after), 1), present.sum(axis=1)),
         "present": present.sum(axis=1),
         "inflated_edges": inflated.sum(axis=1),
-        "similarity": correlations(np.sqrt(after).T, typical[:, None]),
+        "similarity": correlations(evened.T, typical[:, None]),
         "empty": (incidence @ present.T.astype(np.float32)).T == 0,
     }
-    return counts, raw.max(axis=0)
+    return counts, kind.sizes(raw).max(axis=0)
 
 
 def _scans(counts: dict[str, np.ndarray], study: Study) -> pd.DataFrame:
@@ -230,10 +238,10 @@ def _scans(counts: dict[str, np.ndarray], study: Study) -> pd.DataFrame:
 
 
 def _outliers(scans: pd.DataFrame, sample: Sample) -> dict[str, pd.Series]:
-    tiny = np.finfo(float).tiny
+    tiny, total = np.finfo(float).tiny, scans["total_weight"]
     traits = pd.DataFrame(
         {
-            "total weight": np.log(scans["total_weight"].clip(tiny)),
+            "total weight": total if sample.kind.is_signed else np.log(total.clip(tiny)),
             "density": np.log(scans["density"].clip(tiny)),
             "similarity": np.arctanh(scans["similarity"].fillna(0).clip(-0.999, 0.999)),
         }

@@ -6,7 +6,7 @@ from scipy import special
 
 from connharm.errors import quoted
 from connharm.evaluation.splits import Sample
-from connharm.evaluation.study import MORE_PEOPLE, Rows, Study, note
+from connharm.evaluation.study import MORE_PEOPLE, Rows, Study, note, skipped
 from connharm.results.schema import DISTRIBUTIONS
 from connharm.results.table import UNHARMONIZED
 from connharm.runtime.blocks import select
@@ -21,8 +21,10 @@ BANDS = np.arange(1, 11) / 10
 
 def check_distributions(study: Study, people: Sample) -> Rows:
     """Fit each site's kept edges, before harmonization."""
+    if people.kind.is_signed:
+        return skipped(CHECK, "Log-normal and gamma distributions cannot hold signed weights.")
     columns = study.tested_edges
-    weights = study.harmonized(UNHARMONIZED).weights(people.row, columns)
+    weights = study.harmonized(UNHARMONIZED).as_written(people.row, columns)
     labels, results, lacking = study.edge_labels(columns), [], []
     for site, rows in people.occupied():
         fits = fit_distributions(weights[rows])
@@ -40,6 +42,8 @@ def check_distributions(study: Study, people: Sample) -> Rows:
 def check_consistency_bands(study: Study, people: Sample) -> Rows:
     """Fit these people's edges, inside the mask or not, in bands of the mask's consistency."""
     cohort, results = study.cohort, []
+    if people.kind.is_signed:
+        return []
     columns = study.sampled_edges(np.ones(cohort.edges.shape[1], dtype=bool))
     weights = np.asarray(cohort.edges[people.row][:, columns])
     amounts = select(cohort.amounts, study.mask_scans(), None)

@@ -31,6 +31,7 @@ from connharm.stats import (
     within_groups,
 )
 from connharm.thresholding import TIE_DIGITS
+from connharm.weights import WeightKind
 
 TESTS = {"kruskal": ("h", kruskal), "brown_forsythe": ("f", brown_forsythe)}
 SHUFFLES = 99
@@ -144,14 +145,16 @@ def box_m(values: np.ndarray, groups: np.ndarray) -> dict[str, float]:
 
 def site_means(study: Study, method: str, people: Sample) -> Rows:
     """Each site's mean weights, and their MA values against the mean of the other sites."""
-    _, codes, sizes = np.unique(people.site, return_inverse=True, return_counts=True)
-    sums = partial(_site_sums, study.mask, len(sizes))
-    means = sum(study.harmonized(method).blocks(sums, people.row, codes)) / sizes[:, None]
+    sites, codes = np.unique(people.site, return_inverse=True)
+    sums = partial(_site_sums, study.mask, len(sites), people.kind)
+    means = ratio(*np.asarray(sum(study.harmonized(method).blocks(sums, people.row, codes))))
     edges, results = study.edge_labels(np.flatnonzero(study.mask)), []
     most = study.budget.mean_matrices(len(edges))
     for index, (site, _) in enumerate(people.occupied()[:most]):
-        others = np.delete(means, index, axis=0).sum(axis=0) / max(len(means) - 1, 1)
-        own, rest = (np.log2(np.where(x > 0, x, np.nan)) for x in (means[index], others))
+        others = np.delete(means, index, axis=0)
+        own, rest = means[index], ratio(np.nansum(others, axis=0), (~np.isnan(others)).sum(axis=0))
+        if not people.kind.is_signed:
+            own, rest = (np.log2(np.where(x > 0, x, np.nan)) for x in (own, rest))
         rows = edges.assign(site=site, mean=means[index], a=(own + rest) / 2, m=own - rest)
         results.append(("sitemeans", rows))
     if len(means) > most:
@@ -161,9 +164,17 @@ def site_means(study: Study, method: str, people: Sample) -> Rows:
 
 
 def _site_sums(
-    mask: np.ndarray, sites: int, raw: np.ndarray, harmonized: np.ndarray, site: np.ndarray
+    mask: np.ndarray,
+    sites: int,
+    kind: WeightKind,
+    raw: np.ndarray,
+    harmonized: np.ndarray,
+    site: np.ndarray,
 ) -> np.ndarray:
-    return group_sums(inside(mask, harmonized), site, count=sites)
+    """Each site's sum of each edge, and its number of values. An amount's zeros are values."""
+    weights = inside(mask, harmonized)
+    parts = np.nan_to_num(weights), (kind.present(weights) | kind.is_amount) * 1.0
+    return np.array([group_sums(part, site, count=sites) for part in parts])
 
 
 def project_scans(study: Study, method: str) -> Rows:
@@ -173,7 +184,7 @@ def project_scans(study: Study, method: str) -> Rows:
         return skipped("projection", "It needs three scans.", MORE_PEOPLE)
     shown = spread_over_sites(sample, study.budget.people, study.random("shown"))
     weights = study.harmonized(method).weights(shown.row, study.tested_edges)
-    values = standardised(np.sqrt(weights))
+    values = standardised(sample.kind.evened(weights))
     found = leading_components(values, 2)
     scores = np.pad(found, [(0, 0), (0, 2 - found.shape[1])])
     shares = ratio(squares(scores), squares(values).sum())

@@ -33,6 +33,7 @@ from connharm.evaluation.study import (
     labelled,
     note,
     skipped,
+    without_gaps,
 )
 from connharm.graph import SHEN_MEASURES_UNSCALED
 from connharm.methods import fit_masked
@@ -189,7 +190,8 @@ def _refitted(study: Study, method: str, sample: Sample, fold: Fold) -> Harmoniz
 def _scores(study: Study, harmonized: Harmonized, halving: Halving, fold: Fold) -> Iterator[Score]:
     columns = study.sampled_edges(harmonized.mask)
     train = _Features(halving.sample[fold.train], harmonized.weights(fold.train, columns))
-    before, after = joined(harmonized.blocks(partial(_both, columns), fold.held), axis=0)
+    both = joined(harmonized.blocks(partial(_both, columns), fold.held), axis=0)
+    before, after = (without_gaps(weights, halving.sample.kind) for weights in both)
     held = _Features(halving.sample[fold.held], after)
     if not halving.shuffled:
         yield from _preservation(train, held, before)
@@ -258,7 +260,7 @@ def _site_auc(
 def _preservation(train: _Features, held: _Features, before: np.ndarray) -> Iterator[Score]:
     """How much of the people is left in the held-out weights, which were ``before``."""
     sample, after = held
-    counts, share = count_dropped(before, after > 0), sample.person_share
+    counts, share = count_dropped(np.abs(before), after != 0), sample.person_share
     yield "weight_kept", "", float(1 - ratio(share @ counts.dropped_weight, share @ counts.weight))
     yield "edges_kept", "", float(1 - ratio(share @ counts.dropped_edges, share @ counts.edges))
     yield "order_kept", "", _order_kept(before, after, sample)
@@ -286,9 +288,9 @@ def _order_kept(before: np.ndarray, after: np.ndarray, sample: Sample) -> float:
 def _predictions(train: _Features, held: _Features) -> Iterator[Score]:
     """Predict sex and age, and score within sites, so that no site effect can help."""
     train = train.where(train.sample.first_visits)
-    roots = np.sqrt(train.values)
-    known = standardised(roots)
-    kernel, reach = known @ known.T, standardised(np.sqrt(held.values), roots) @ known.T
+    evened, unseen = (train.sample.kind.evened(scans.values) for scans in (train, held))
+    known = standardised(evened)
+    kernel, reach = known @ known.T, standardised(unseen, evened) @ known.T
     kernel += RIDGE_PER_EDGE * known.shape[1] * np.eye(len(known))
     for figure, (taught, asked) in _targets(train.sample, held.sample).items():
         rows, scored = ~np.isnan(taught), ~np.isnan(asked) & held.sample.first_visits

@@ -44,7 +44,7 @@ def _drawn(study: Study, repeated: np.ndarray) -> Sample:
 
 def retest(weights: np.ndarray, sample: Sample) -> pd.DataFrame:
     """A row per site at which someone has scans of several sessions, and is not alone."""
-    profiles, rows = _profiles(weights), []
+    profiles, rows = _profiles(sample.kind.evened(weights)), []
     for site, own in sample.occupied():
         here = sample[own]
         same_person = here.person[:, None] == here.person
@@ -69,13 +69,13 @@ def retest(weights: np.ndarray, sample: Sample) -> pd.DataFrame:
 def travellers(weights: np.ndarray, sample: Sample) -> pd.DataFrame:
     """A row per pair of sites at both of which someone was scanned."""
     weights, sample = weights[sample.first_visits], sample[sample.first_visits]
-    profiles, rows = _profiles(weights), []
+    profiles, rows = _profiles(sample.kind.evened(weights)), []
     for (site_a, a), (site_b, b) in combinations(sample.occupied(), 2):
         _, in_a, in_b = np.intersect1d(sample.person[a], sample.person[b], return_indices=True)
         if not len(in_a):
             continue
         first, second = weights[a[in_a]], weights[b[in_b]]
-        gains = ratio(second.sum(axis=1), first.sum(axis=1))
+        gains = ratio(abs(second).sum(axis=1), abs(first).sum(axis=1))
         rows.append(
             {
                 "site_a": site_a,
@@ -99,13 +99,13 @@ def icc(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return ratio(people - error, people + error + 2 * (raters - error) / count)
 
 
-def _profiles(weights: np.ndarray) -> np.ndarray:
-    """Rows whose products are the correlations between scans' standardised square-root weights."""
-    return standardised(standardised(np.sqrt(weights)).T).T / np.sqrt(weights.shape[1])
+def _profiles(values: np.ndarray) -> np.ndarray:
+    """Rows whose products are the correlations between scans' standardised values."""
+    return standardised(standardised(values).T).T / np.sqrt(values.shape[1])
 
 
 def _difference(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return ratio(np.abs(first - second).sum(axis=1), (first + second).sum(axis=1) / 2)
+    return ratio(np.abs(first - second).sum(axis=1), (abs(first) + abs(second)).sum(axis=1) / 2)
 
 
 def _identified(similarity: np.ndarray) -> float:

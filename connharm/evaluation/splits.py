@@ -14,6 +14,7 @@ from connharm.cohort import SCAN, SESSION
 from connharm.design import Design, people_of
 from connharm.design.columns import levels_of
 from connharm.design.demographics import ages_of, sexes_of
+from connharm.weights import AMOUNT, WeightKind
 
 LARGEST_AGE_GAP = 1 + 1e-9
 FEWEST_PAIRS = 8
@@ -43,6 +44,8 @@ class Sample(Design):
         may truly differ in their other people. Only they have ``covariates``.
     age, sex
         In years, and as text. NaN and the empty text where unknown.
+    kind
+        What the scans' weights are.
     """
 
     row: np.ndarray
@@ -51,6 +54,7 @@ class Sample(Design):
     eligible: np.ndarray
     age: np.ndarray
     sex: np.ndarray
+    kind: WeightKind = AMOUNT
 
     @classmethod
     def of(

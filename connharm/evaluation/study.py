@@ -3,7 +3,7 @@
 import zlib
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -19,6 +19,7 @@ from connharm.results.table import UNHARMONIZED
 from connharm.runtime.blocks import map_scan_blocks, select
 from connharm.runtime.diskarray import DiskArray
 from connharm.runtime.parallel import map_tasks, resources, tracked
+from connharm.weights import WeightKind
 
 if TYPE_CHECKING:
     from connharm.methods import ConsistencyThreshold, Harmonizer
@@ -132,7 +133,14 @@ def sample_for(cohort: Cohort, model: Harmonizer) -> tuple[Sample, Rows]:
         notes += note("covariates", "restricted", text, "Give their columns for every scan.")
     covariates = np.zeros((len(scans), coded.shape[1]))
     covariates[eligible] = coded
-    return Sample.of(scans, model.site, eligible, covariates, model.coding_.columns), notes
+    sample = Sample.of(scans, model.site, eligible, covariates, model.coding_.columns)
+    if not cohort.weight_kind.is_amount:
+        text = (
+            "In tests and predictions, a missing value is taken from a random other scan of any "
+            "site, the same for every method. That makes site effects look a little smaller."
+        )
+        notes += note("missing values", "restricted", text)
+    return replace(sample, kind=cohort.weight_kind), notes
 
 
 @dataclass(frozen=True)
@@ -219,8 +227,26 @@ class Harmonized:
         )
 
     def weights(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """The harmonized weights at these positions, (rows, columns)."""
+        """The harmonized weights at these positions, (rows, columns), with none missing."""
+        return without_gaps(self.as_written(rows, columns), self.cohort.weight_kind)
+
+    def as_written(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         return np.concatenate(list(self.blocks(partial(_columns, columns), rows)))
+
+
+def without_gaps(weights: np.ndarray, kind: WeightKind) -> np.ndarray:
+    """Fill each missing value with that edge's value in a random scan that has it.
+
+    Which values are missing can give a site away, and no method may change that. A constant would
+    mark them, and a donor from the same site would repeat its values. An amount's zero is a value.
+    """
+    present = kind.present(weights)
+    if kind.is_amount or present.all():
+        return weights
+    having = np.argsort(~present, axis=0, kind="stable")
+    picks = np.random.default_rng(0).random(weights.shape) * present.sum(axis=0)
+    donors = np.take_along_axis(having, picks.astype(int), axis=0)
+    return np.nan_to_num(np.where(present, weights, np.take_along_axis(weights, donors, axis=0)))
 
 
 def _on_harmonized[Result](

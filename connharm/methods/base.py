@@ -13,12 +13,12 @@ import pandas as pd
 from sklearn.utils.metadata_routing import UNUSED
 from sklearn.utils.validation import check_is_fitted
 
-from connharm.catalogue import INFLATION
+from connharm.catalogue import INFLATION, METHODS
 from connharm.checks import diagnoses, sites
 from connharm.checks.covariates import codes_of_sex
 from connharm.checks.failure import Failure, enforce
-from connharm.checks.profiles import Baseline, Magnitude, profiles_of
-from connharm.checks.scans import are_weights, refuse_bad_weights
+from connharm.checks.profiles import Baseline, Magnitude, Profile, profiles_of
+from connharm.checks.scans import refuse_bad_weights
 from connharm.checks.screening import Purpose, Screening, accepts_all
 from connharm.cohort import PERSON
 from connharm.design import Coding, Design, Ranges, people_of, rows_where
@@ -40,11 +40,11 @@ from connharm.methods.transformer import (
     EdgeTransformer,
     as_list,
     shaped_like,
-    unlabelled_cohort,
 )
 from connharm.results.schema import SCHEMAS
 from connharm.results.table import Table
 from connharm.runtime.blocks import EdgeArray, map_scan_blocks, select, stacked
+from connharm.weights import PROPERTY
 
 logger = logging.getLogger(__name__)
 
@@ -52,11 +52,13 @@ Parameters = dict[str, np.ndarray]
 
 # No weight is raised beyond this multiple of the largest that its edge had in the fit.
 HEADROOM = 2
+# No property is lowered below this share of itself.
+LEAST_KEPT = 0.1
 PER_SITE = "site_"
 
 
 class Harmonizer(EdgeTransformer, ABC):
-    """Removes site effects from connectomes. An edge that is zero stays zero.
+    """Removes site effects from connectomes. An edge that is absent stays absent.
 
     Parameters
     ----------
@@ -74,6 +76,9 @@ class Harmonizer(EdgeTransformer, ABC):
         Diagnosis-like columns that may go unprotected although they differ between sites.
     accept
         The checks to pass over, such as ``["units"]``. They are not saved with the model.
+    kind
+        What the weights are: an ``amount`` such as a streamline count, a ``property`` such as FA,
+        a ``correlation``, or any other ``signed`` value. A missing value stays missing.
 
     Attributes
     ----------
@@ -86,6 +91,8 @@ class Harmonizer(EdgeTransformer, ABC):
         The fitted range of each numeric covariate. Beyond it, effects are held at its end.
     baseline_, sexes_, diagnoses_
         What later scans are checked against.
+    is_fraction_
+        The weights are a property of which none was over 1, so none is raised beyond that.
     largest_
         Each edge's largest fitted weight, rounded up by less than a factor of 2.
     parameters_
@@ -102,7 +109,12 @@ class Harmonizer(EdgeTransformer, ABC):
     # Why the model must not be saved. One that was loaded has a file already.
     disclosures_: Sequence[Failure] = ()
 
-    __metadata_request__fit: ClassVar = {"covariates": True, "mask": UNUSED, "lengths": UNUSED}
+    __metadata_request__fit: ClassVar = {
+        "covariates": True,
+        "mask": UNUSED,
+        "lengths": UNUSED,
+        "counts": UNUSED,
+    }
 
     def __init__(
         self,
@@ -112,6 +124,7 @@ class Harmonizer(EdgeTransformer, ABC):
         fit_on: str | None = None,
         ignore_columns: Sequence[str] = (),
         accept: Sequence[str] = (),
+        kind: str = "amount",
     ) -> None:
         self.site = site
         self.preserve = preserve
@@ -119,9 +132,20 @@ class Harmonizer(EdgeTransformer, ABC):
         self.fit_on = fit_on
         self.ignore_columns = ignore_columns
         self.accept = accept
+        self.kind = kind
 
     def require_backend(self) -> None:
         """Stop if the fit needs a library or a device that is not there."""
+
+    def require_kind(self) -> None:
+        """Stop if the method cannot serve this kind of weight, and say which can."""
+        kind = self.weight_kind.name
+        if self.name in METHODS and kind not in METHODS[self.name].kinds:
+            able = [name for name, method in METHODS.items() if kind in method.kinds]
+            raise UsageError(
+                f"{self.name} cannot harmonize weights of the kind {kind!r}. "
+                f"These methods can: {', '.join(able)}."
+            )
 
     @abstractmethod
     def _fit(self, data: TrainingSet) -> Parameters:
@@ -135,7 +159,8 @@ class Harmonizer(EdgeTransformer, ABC):
     def _adjust(self, edges: np.ndarray, design: Design) -> np.ndarray:
         """Harmonize (scans, active edges) into a new array, each scan independently.
 
-        The caller restores zeros and the reference site, and sets negative weights to zero.
+        They come as `WeightKind.modelled` gives them. The caller restores absent edges and the
+        reference site, and keeps the results within their kind's bounds.
         """
 
     def fit(
@@ -146,6 +171,7 @@ class Harmonizer(EdgeTransformer, ABC):
         covariates: pd.DataFrame | None = None,
         mask: np.ndarray | None = None,
         lengths: EdgeArray | None = None,
+        counts: EdgeArray | None = None,
     ) -> Self:
         """Check the scans, and learn the site effects from all but the failed ones.
 
@@ -162,12 +188,15 @@ class Harmonizer(EdgeTransformer, ABC):
             The edges to keep, (edges,). The default is all of them.
         lengths
             Streamline lengths, (scans, edges), for a method that uses them.
+        counts
+            The streamline counts beside a property, which show failed scans better than it can.
         """
+        self.require_kind()
         edges, scans = self._unpack(X, covariates, fitting=True)
-        usable = self._screen(edges, scans, "fit")
+        usable = self._screen(edges, scans, "fit", counts=counts)
         rows, design = self._learn_design(scans, usable)
         self.mask_ = np.ones(edges.shape[1], bool) if mask is None else np.array(mask, bool)
-        summary = EdgeSummary.of(edges, scans, rows, design)
+        summary = EdgeSummary.of(edges, scans, rows, design, self.weight_kind)
         self.active_ = self.mask_ & summary.varies
         if not (self.active_ & summary.estimable.any(axis=0)).any():
             raise DataError(
@@ -177,7 +206,8 @@ class Harmonizer(EdgeTransformer, ABC):
         data = TrainingSet.of(edges, scans, rows, design, summary, self.active_, lengths)
         doublings = np.frexp(summary.largest / data.typical_weight * (1 + 1e-9))[1]
         self.largest_ = np.where(summary.largest > 0, np.ldexp(data.typical_weight, doublings), 0)
-        self.baseline_ = Baseline.of(profiles_of(select(edges, rows, None), design))
+        self.is_fraction_ = bool(self.weight_kind == PROPERTY and summary.largest.max() <= 1)
+        self.baseline_ = Baseline.of(self._profiles(edges, scans, rows, design))
         self.sexes_ = codes_of_sex(scans, self.coding_.columns)
         self.disclosures_ = [*sites.check_disclosure(design)] * self.saves_fitted_slopes
         self.site_counts_ = _site_counts(data, added=False)
@@ -196,7 +226,7 @@ class Harmonizer(EdgeTransformer, ABC):
         try:
             return shaped_like(X, stacked(blocks, like=edges))
         except _BadWeightError:
-            refuse_bad_weights(edges, scans)
+            refuse_bad_weights(edges, scans, self.weight_kind)
 
     def add_sites(
         self,
@@ -235,12 +265,11 @@ class Harmonizer(EdgeTransformer, ABC):
         own_sites = np.array(new)[design.site]
         extended.ranges_ = self.ranges_.with_sites(fitted, design)
         design = replace(design, covariates=extended._held_covariates(fitted, own_sites))
-        summary = EdgeSummary.of(edges, scans, rows, design)
+        summary = EdgeSummary.of(edges, scans, rows, design, self.weight_kind)
         # An added site's slopes, less the model's own, would show its oldest or youngest person.
         design = with_shared_covariates(design, may_lose_terms=True)
         data = TrainingSet.of(edges, scans, rows, design, summary, self.active_, lengths)
-        added_profiles = profiles_of(select(edges, rows, None), design)
-        extended.baseline_ = self.baseline_.with_sites(added_profiles)
+        extended.baseline_ = self.baseline_.with_sites(self._profiles(edges, scans, rows, design))
         extended.site_counts_ = self.site_counts_ + _site_counts(data, added=True)
         extended.provenance_ = copy.deepcopy(self.provenance_)
         added = self._fit_new_sites(data)
@@ -295,6 +324,7 @@ class Harmonizer(EdgeTransformer, ABC):
             "ranges": asdict(self.ranges_),
             "census": self.site_counts_,
             "diagnoses": self.diagnoses_,
+            "is_fraction": self.is_fraction_,
             "sexes": self.sexes_,
             "magnitudes": self.baseline_.magnitudes,
             "unlike_sites": self.baseline_.unlike,
@@ -321,6 +351,7 @@ class Harmonizer(EdgeTransformer, ABC):
         model.ranges_ = Ranges(**header["ranges"])
         model.site_counts_ = header["census"]
         model.diagnoses_ = header["diagnoses"]
+        model.is_fraction_ = header["is_fraction"]
         model.sexes_ = header["sexes"]
         magnitudes = {site: Magnitude(*values) for site, values in header["magnitudes"].items()}
         model.baseline_ = Baseline(arrays.pop("ranks"), magnitudes, header["unlike_sites"])
@@ -342,24 +373,32 @@ class Harmonizer(EdgeTransformer, ABC):
 
     def harmonize_block(self, block: np.ndarray, design: Design) -> np.ndarray:
         """Harmonize (scans, edges) in memory, given their ``design_of``."""
-        if not are_weights(block):
+        kind = self.weight_kind
+        if not kind.allows(block):
             raise _BadWeightError
         edges = np.ascontiguousarray(select(block, None, self.active_))
         # What overflows is limited or refused below, and what an absent edge gives is not used.
         with np.errstate(over="ignore", invalid="ignore"):
-            adjusted = self._adjust(edges, design)
+            adjusted = kind.restored(self._adjust(kind.modelled(edges), design))
         if (limit := self.limit) is not None:
             np.minimum(adjusted, np.maximum(edges, limit[self.active_]), out=adjusted)
         if design.reference is not None:
             unchanged = design.site == design.reference
             adjusted[unchanged] = edges[unchanged]
-        np.copyto(adjusted, 0, where=edges == 0)
+        is_absent = ~kind.present(edges)
+        np.copyto(adjusted, 0, where=is_absent)
         if not np.isfinite(adjusted).all():
             raise DataError(
                 f"{self.name} gave a weight that is not finite. A covariate or a weight is "
                 "probably far outside the fitted range: check their units."
             )
-        np.maximum(adjusted, 0, out=adjusted)
+        if kind.is_signed:
+            adjusted[is_absent] = np.nan
+        else:
+            # A property that fell to 0 would read as missing.
+            np.maximum(adjusted, 0 if kind.is_amount else LEAST_KEPT * edges, out=adjusted)
+        if self.is_fraction_:
+            np.minimum(adjusted, np.maximum(edges, 1), out=adjusted)
         if self.active_.all():
             return adjusted
         result = np.multiply(block, self.mask_, order="C")
@@ -368,6 +407,8 @@ class Harmonizer(EdgeTransformer, ABC):
 
     def inflated(self, before: np.ndarray, after: np.ndarray, largest: np.ndarray) -> np.ndarray:
         """Mark the weights that were raised far over their edge's ``largest``, or to the limit."""
+        if self.weight_kind.is_signed:
+            return np.zeros(after.shape, bool)
         far = after > INFLATION * np.maximum(before, largest)
         return far if self.limit is None else far | ((after > before) & (after >= self.limit))
 
@@ -401,7 +442,12 @@ class Harmonizer(EdgeTransformer, ABC):
         return covariates if held is scans else self.coding_.encode(held)
 
     def _screen(
-        self, edges: EdgeArray, scans: pd.DataFrame, purpose: Purpose, fit_on: str | None = None
+        self,
+        edges: EdgeArray,
+        scans: pd.DataFrame,
+        purpose: Purpose,
+        fit_on: str | None = None,
+        counts: EdgeArray | None = None,
     ) -> np.ndarray:
         """Run the checks, and mark the scans that may be learnt from."""
         if accepts_all(as_list(self.accept)):
@@ -410,7 +456,12 @@ class Harmonizer(EdgeTransformer, ABC):
         if purpose == "apply":
             # A copy changes no result here, and a scan may be repeated to try other covariates.
             screening = replace(screening, finds_copies=False)
-        return screening.run(unlabelled_cohort(edges, scans)).usable
+        return screening.run(self._cohort(edges, scans, counts)).usable
+
+    def _profiles(
+        self, edges: EdgeArray, scans: pd.DataFrame, rows: np.ndarray, design: Design
+    ) -> list[Profile]:
+        return profiles_of(self._cohort(select(edges, rows, None), scans[rows]).sizes, design)
 
     def _protected(self, preserved: Sequence[str]) -> set[str]:
         return {self.site, *preserved, *as_list(self.ignore_columns)}
@@ -477,8 +528,9 @@ class OffsetHarmonizer(Harmonizer):
         ignore_columns: Sequence[str] = (),
         offset: float | None = None,
         accept: Sequence[str] = (),
+        kind: str = "amount",
     ) -> None:
-        super().__init__(site, preserve, reference_site, fit_on, ignore_columns, accept)
+        super().__init__(site, preserve, reference_site, fit_on, ignore_columns, accept, kind)
         self.offset = offset
 
     @property
@@ -492,15 +544,20 @@ class OffsetHarmonizer(Harmonizer):
         return np.where(self.largest_ > 0, HEADROOM * self.largest_, np.inf)
 
     def _offset_for(self, data: TrainingSet) -> float:
+        if self.offset is not None and not data.kind.is_amount:
+            raise UsageError(
+                "An offset makes absent edges into values, and a property has none there. "
+                "Leave out `offset`."
+            )
         if self.offset is None:
-            return self.relative_offset * data.typical_weight
+            return self.relative_offset * data.typical_weight * data.kind.is_amount
         if not 0 < self.offset < np.inf:
             raise UsageError(f"The offset must be above 0, not {self.offset}. Try the default.")
         return float(self.offset)
 
 
 class _BadWeightError(DataError):
-    """A block holds NaN, infinity or a negative weight. The caller knows whose scans they are."""
+    """A block holds an impossible weight. The caller knows whose scans they are."""
 
 
 def _site_counts(data: TrainingSet, added: bool) -> list[dict[str, Any]]:

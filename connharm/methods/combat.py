@@ -25,8 +25,9 @@ from connharm.methods.regression import (
     site_moments_where_present,
 )
 from connharm.methods.training_set import TrainingSet
-from connharm.runtime.blocks import map_scan_blocks, map_tiles, stacked
+from connharm.runtime.blocks import map_scan_blocks, map_tiles, mapped
 from connharm.runtime.jit import kernel
+from connharm.weights import PROPERTY
 
 logger = logging.getLogger(__name__)
 
@@ -38,7 +39,8 @@ class ComBat(Harmonizer):
     """Match each edge's mean and variance between sites, with parametric empirical Bayes.
 
     It takes the parameters of `Harmonizer`. It assumes normal weights, so it can push a weak
-    edge below zero; that edge is then written as zero.
+    edge below zero; that edge is then written as zero. Other kinds than amounts are fitted on their
+    present values.
     """
 
     name = "combat"
@@ -84,6 +86,7 @@ class ComBat(Harmonizer):
         return parameters | {"site_slopes": slopes}
 
     def _fit(self, data: TrainingSet) -> Parameters:
+        data = self._with_gaps(data)
         exact = self._fit_exactly(data)
         reduced = self._reduced(exact, len(data.design.sites))
         if all(np.array_equal(array, exact[name]) for name, array in reduced.items()):
@@ -96,10 +99,9 @@ class ComBat(Harmonizer):
         design, estimable = data.design, data.estimable
         intercepts, slopes, squares, counts = moments = self._site_moments(data, {})
         pool = Pool(estimable, design)
-        gain, shift = self._typical_maps(
-            intercepts, pool.mean(intercepts), estimable, pool.complete
-        )
         variances = squares / np.maximum(counts, 1)
+        rough = {"target": pool.mean(intercepts), "spread": _spread(pool.mean(variances))}
+        gain, shift = self._typical_maps(intercepts, rough, estimable, pool.complete)
         shared = {
             "slopes": self._shared_slopes(data, slopes),
             "slope_precision": design.grams.sum(axis=0),
@@ -111,11 +113,20 @@ class ComBat(Harmonizer):
         return shared | self._site_parameters(shared, data, moments)
 
     def _fit_new_sites(self, data: TrainingSet) -> Parameters:
-        known = self.parameters_
+        known, data = self.parameters_, self._with_gaps(data)
         return self._site_parameters(known, data, self._site_moments(data, known))
 
     def _adjust(self, edges: np.ndarray, design: Design) -> np.ndarray:
-        return self._mapped(self.parameters_, edges, design)
+        return self._mapped(self.parameters_, self._gaps(edges), design)
+
+    def _gaps(self, values: np.ndarray) -> np.ndarray:
+        """The values with NaN where they are missing, which a property writes as 0."""
+        return np.where(values == 0, np.nan, values) if self.weight_kind == PROPERTY else values
+
+    def _with_gaps(self, data: TrainingSet) -> TrainingSet:
+        if data.kind != PROPERTY:
+            return data
+        return replace(data, edges=mapped(self._gaps, data.edges))
 
     @staticmethod
     def _mapped(parameters: Parameters, values: np.ndarray, design: Design) -> np.ndarray:
@@ -133,7 +144,7 @@ class ComBat(Harmonizer):
 
     def _omits_zeros(self, known: Parameters) -> bool:
         """Whether absent edges are missing values, rather than values like any other."""
-        return False
+        return not self.weight_kind.is_amount
 
     def _site_moments(self, data: TrainingSet, known: Parameters) -> SiteMoments:
         """The sites in ``data``, whose slopes lean on those of a ``known`` model, if any."""
@@ -148,8 +159,8 @@ class ComBat(Harmonizer):
         """Each site's map, gain × y + shift, of a value y less its covariates' part."""
         design, estimable = data.design, data.estimable & shared["pooled"]
         intercepts, slopes, squares, counts = moments
-        maps = self._typical_maps(intercepts, shared["target"], estimable, estimable.all(axis=0))
-        gain, shift = (np.repeat(column, intercepts.shape[1], axis=1) for column in maps)
+        maps = self._typical_maps(intercepts, shared, estimable, estimable.all(axis=0))
+        gain, shift = (np.broadcast_to(each, intercepts.shape).copy() for each in maps)
         for site, usable in enumerate(estimable):
             if site == design.reference:
                 gain[site], shift[site] = 1, 0
@@ -173,14 +184,18 @@ class ComBat(Harmonizer):
     def _typical_maps(
         self,
         intercepts: np.ndarray,
-        target: np.ndarray,
+        shared: Parameters,
         estimable: np.ndarray,
         complete: np.ndarray,
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Each site's gain and shift, as columns, for the edges that it or the target lacks."""
-        ones = np.ones((len(intercepts), 1))
+        """Each site's gain and shift for the edges that it or the target lacks."""
+        ones, target = np.ones((len(intercepts), 1)), shared["target"]
         if estimable.all():
             return ones, 0 * ones
+        if self.weight_kind.is_signed:
+            # In spreads, since the features of a table need not share a unit.
+            shifts = (target - intercepts) / shared["spread"]
+            return ones, typical(shifts, estimable & complete) * shared["spread"]
         if self.shifts:
             return ones, typical(target - intercepts, estimable & complete)
         positive = estimable & complete & (intercepts > 0) & (target > 0)
@@ -212,6 +227,10 @@ class LogComBat(OffsetHarmonizer, ComBat):
         change = super()._adjust(logs, design)
         change -= logs
         return edges * np.exp(change, out=change)
+
+    def _gaps(self, values: np.ndarray) -> np.ndarray:
+        """The logarithm has marked them already, and its zeros are values."""
+        return values
 
     def _omits_zeros(self, known: Parameters) -> bool:
         return not (known["offset"] if known else self.offset)
@@ -250,14 +269,14 @@ def _apply_maps(
 
 
 def _squared_differences(
-    mapped: Callable[[Parameters, np.ndarray, Design], np.ndarray],
+    apply: Callable[[Parameters, np.ndarray, Design], np.ndarray],
     exact: Parameters,
     reduced: Parameters,
     values: np.ndarray,
     design: Design,
 ) -> np.ndarray:
     """Their sum in squared spreads, and their number, over the edges that are present."""
-    gaps = (mapped(exact, values, design) - mapped(reduced, values, design)) / exact["spread"]
+    gaps = (apply(exact, values, design) - apply(reduced, values, design)) / exact["spread"]
     gaps = gaps[(values != 0) & np.isfinite(gaps)]
     return np.array([gaps @ gaps, len(gaps)])
 
@@ -312,5 +331,4 @@ def _log(offset: float, block: np.ndarray) -> np.ndarray:
 
 
 def _logged(data: TrainingSet, offset: float) -> TrainingSet:
-    blocks = map_scan_blocks(partial(_log, offset), data.edges)
-    return replace(data, edges=stacked(blocks, like=data.edges))
+    return replace(data, edges=mapped(partial(_log, offset), data.edges))

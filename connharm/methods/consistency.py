@@ -19,7 +19,6 @@ from connharm.methods.transformer import (
     as_list,
     is_joint_frame,
     shaped_like,
-    unlabelled_cohort,
 )
 from connharm.runtime.blocks import select
 from connharm.thresholding import consistent_edges
@@ -39,7 +38,7 @@ class ConsistencyThreshold(EdgeTransformer):
         that they happen to have, so other groups look sparser.
     rule
         What varies: ``shares`` of each scan's own total, or the ``weights`` (Roberts 2017).
-    site, accept
+    site, accept, kind
         As for `Harmonizer`. Where the covariates name the sites, the weights are checked, and
         failed scans have no part in the mask.
 
@@ -56,12 +55,14 @@ class ConsistencyThreshold(EdgeTransformer):
         rule: str = "shares",
         site: str = "site",
         accept: Sequence[str] = (),
+        kind: str = "amount",
     ) -> None:
         self.consistency = consistency
         self.fit_on = fit_on
         self.rule = rule
         self.site = site
         self.accept = accept
+        self.kind = kind
 
     @classmethod
     def of(cls, consistency: float | ConsistencyThreshold) -> ConsistencyThreshold:
@@ -70,7 +71,7 @@ class ConsistencyThreshold(EdgeTransformer):
 
     def fit(self, X: Any, y: Any = None, *, covariates: pd.DataFrame | None = None) -> Self:
         """Learn the mask from edges, matrices or ``Cohort.to_frame()``."""
-        cohort = unlabelled_cohort(*self._unpack(X, covariates, fitting=True))
+        cohort = self._cohort(*self._unpack(X, covariates, fitting=True))
         if self.site in cohort.scans and cohort.scans[self.site].notna().all():
             cohort = Screening(self.site, as_list(self.accept)).run(cohort).cohort
         self.mask_ = self.mask_of(cohort)
@@ -114,6 +115,7 @@ def fit_cohort[Model: Harmonizer](
     ``consistency`` is the share of edges to keep, or a threshold with all the mask's settings.
     The estimator's ``fit_on`` has no part in the mask.
     """
+    estimator = _for_kind_of(cohort, estimator)
     if cohort.failed is None and not hasattr(estimator, "parameters_"):
         cohort = estimator.screening(cohort.scans, "fit").run(cohort).cohort
     return fit_masked(estimator, cohort, ConsistencyThreshold.of(consistency).mask_of(cohort))
@@ -125,9 +127,16 @@ def fit_masked[Model: Harmonizer](estimator: Model, cohort: Cohort, mask: np.nda
     Pass a fitted model to refit it on a part of its cohort, or on shuffled sites. The checks are
     then not run again, since a resample may fail one by chance, nor are they on a checked cohort.
     """
-    model = clone(estimator)
+    model = clone(_for_kind_of(cohort, estimator))
     if hasattr(estimator, "parameters_") or cohort.failed is not None:
         model.set_params(accept=list(CHECKS))
     cohort = cohort.without_failed()
     model.fit(cohort.edges, covariates=cohort.scans, mask=mask, lengths=cohort.lengths)
     return model.set_params(accept=estimator.accept)
+
+
+def _for_kind_of[Model: Harmonizer](cohort: Cohort, estimator: Model) -> Model:
+    """A new estimator that was told no kind takes the cohort's."""
+    if hasattr(estimator, "parameters_") or not estimator.weight_kind.is_amount:
+        return estimator
+    return clone(estimator).set_params(kind=cohort.kind)

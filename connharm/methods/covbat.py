@@ -79,7 +79,7 @@ class CovBat(ComBat):
         return parameters | _score_maps(parameters, means, deviations)
 
     def _fit_new_sites(self, data: TrainingSet) -> Parameters:
-        added = super()._fit_new_sites(data)
+        added, data = super()._fit_new_sites(data), self._with_gaps(data)
         scores = _scores(self.parameters_, _all_residuals(self.parameters_ | added, data))
         scores /= _all_coverage(self.parameters_["components"], data)
         return added | _score_maps(self.parameters_, *_score_moments(scores, data.design))

@@ -27,7 +27,7 @@ from connharm.methods.pooling import Pool, typical
 from connharm.methods.regression import faint_precision
 from connharm.methods.training_set import TrainingSet
 from connharm.runtime.blocks import joined, map_edge_blocks
-from connharm.stats import within_groups
+from connharm.stats import group_sums, within_groups
 
 # No biology makes one site's people fifty times as connected as the average. Slopes that say so
 # were fitted to a handful of non-zero weights, and the site factors would have to undo them.
@@ -42,7 +42,8 @@ class GammaGLM(OffsetHarmonizer):
     """Divide each edge by its site's factor, from a gamma regression with a log link.
 
     It takes the parameters of `Harmonizer`, and ``offset``: the constant added to the weights so
-    that zeros can be fitted, by default a millionth of a typical weight. Applying the model needs
+    that zeros can be fitted, by default a millionth of a typical weight. A property is fitted
+    on its present values instead. Applying the model needs
     only each scan's site.
     """
 
@@ -53,7 +54,9 @@ class GammaGLM(OffsetHarmonizer):
 
     def _fit(self, data: TrainingSet) -> Parameters:
         design, offset = data.design, self._offset_for(data)
-        solve = partial(_GammaRegression(design).solve, offset)
+        # Without an offset, the few scans that have an edge may leave a slope open.
+        precision = None if offset else faint_precision(design)
+        solve = partial(_GammaRegression(design, precision).solve, offset)
         intercepts, slopes = joined(map_edge_blocks(solve, data.edges, data.estimable))
         estimable = _credible(data.estimable, design, slopes)
         pool = Pool(estimable, design)
@@ -134,15 +137,21 @@ class _GammaRegression:
         """The sites' log means at the mean covariates, (sites, edges), and slopes, (p, edges).
 
         A site that is not estimable has no say in that edge's slopes. ``earlier`` holds the
-        earlier sites' slopes.
+        earlier sites' slopes. With an ``offset`` of 0, zeros are missing values.
         """
         included = estimable[:1] if self.design.absorbs_people else estimable
-        sizes = self.sizes[:, None] * included
+        counts, tilt = self.sizes[:, None], np.zeros((len(self.whiten), block.shape[1]))
+        if not offset:
+            # The covariates sum to 0 over all of a stratum's scans, but not over some of them.
+            included = np.broadcast_to(included, (len(counts), block.shape[1]))
+            present = (block > 0) * included[self.design.strata] * 1.0
+            counts, tilt = group_sums(present, self.design.strata), self.x.T @ present
+        sizes = counts * included
         prior = np.zeros((len(self.whiten), block.shape[1])) if earlier is None else earlier
         # A step that overflows is halved, and a site that is left out may have any intercept.
         with np.errstate(all="ignore"):
-            whitened, sums = self._minimise(block, offset, sizes, self.whiten @ prior)
-            intercepts = np.where(included, np.log(sums / self.sizes[:, None]), 0)
+            whitened, sums = self._minimise(block, offset, sizes, self.whiten @ prior, tilt)
+            intercepts = np.where(included, np.log(sums / counts), 0)
         slopes = self.unwhiten @ whitened
         if self.design.absorbs_people:
             slopes, effects = self.design.slopes_and_site_effects(slopes)
@@ -150,7 +159,12 @@ class _GammaRegression:
         return intercepts - self.design.site_means @ slopes, slopes
 
     def _minimise(
-        self, block: np.ndarray, offset: float, sizes: np.ndarray, prior: np.ndarray
+        self,
+        block: np.ndarray,
+        offset: float,
+        sizes: np.ndarray,
+        prior: np.ndarray,
+        tilt: np.ndarray,
     ) -> tuple[np.ndarray, np.ndarray]:
         p, edges = self.x.shape[1], block.shape[1]
         slopes, step = np.zeros((p, edges)), np.zeros((p, edges))
@@ -161,7 +175,8 @@ class _GammaRegression:
             moments, departure = self._moments(block, offset, open_, trial), trial - prior[:, open_]
             pull = self.precision @ departure
             value = (sizes[:, open_] * np.log(moments[:, 0])).sum(axis=0)
-            value += (pull * departure).sum(axis=0) / 2
+            value += (pull * departure / 2 + tilt[:, open_] * trial).sum(axis=0)
+            pull += tilt[:, open_]
             better = (value <= best[open_] + 1e-9) & np.isfinite(moments).all(axis=(0, 1))
             step[:, open_[~better]] /= 2
             moved, moments = open_[better], moments[..., better]
@@ -192,6 +207,9 @@ class _GammaRegression:
                 exponents = self.x[rows] @ -slopes
                 ratios *= np.exp(exponents, out=exponents)
             moments[stratum] = self.powers[rows].T @ ratios
+        # A stratum that has no value counts for nothing, but must not divide by 0.
+        if not offset:
+            moments[:, 0][moments[:, 0] == 0] = 1
         return moments
 
     def _newton_step(

@@ -203,15 +203,16 @@ def site_moments(
 
 
 def site_moments_where_present(
-    design: Design, logs: np.ndarray, estimable: np.ndarray, prior: SlopePrior | None = None
+    design: Design, values: np.ndarray, estimable: np.ndarray, prior: SlopePrior | None = None
 ) -> SiteMoments:
-    """As `site_moments`, for log weights that are NaN where absent."""
-    present = ~np.isnan(logs) & estimable[design.site]
-    fit = Regression(design, np.ones(len(design))).fit(np.where(present, logs, 0), present, prior)
+    """As `site_moments`, for values that are NaN where absent."""
+    present = ~np.isnan(values) & estimable[design.site]
+    values = np.where(present, values, 0)
+    fit = Regression(design, np.ones(len(design))).fit(values, present, prior)
     totals, squares = (group_sums(fit.residuals**power, design.site) for power in (1, 2))
     squares -= totals**2 / np.maximum(fit.counts, 1)
     # Equal counts leave only rounding error, which would pass for a very small variance.
-    squares[squares <= 1e-12] = 0
+    squares[squares <= NEGLIGIBLE_SQUARES * (values**2).max(axis=0)] = 0
     return SiteMoments(fit.intercepts, fit.slopes, squares, fit.counts)
 
 

@@ -1,5 +1,6 @@
 """The part of a cohort that a method learns from, and which edges and sites it can model."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
@@ -10,8 +11,9 @@ from connharm.checks.scans import refuse_bad_weights
 from connharm.checks.sites import FEWEST_PEOPLE
 from connharm.design import Design
 from connharm.errors import DataError
-from connharm.runtime.blocks import EdgeArray, joined, map_edge_blocks, select
+from connharm.runtime.blocks import EdgeArray, joined, map_edge_blocks, mapped, select
 from connharm.runtime.jit import kernel
+from connharm.weights import WeightKind
 
 # A site's effect on an edge is estimated if ten of its scans have the edge. A third of them will
 # do at a small site; at a large one, below 2%, matching the mean would multiply weights by fifty.
@@ -31,6 +33,8 @@ class TrainingSet:
     estimable
         (sites, active edges). Where false, the site has too few non-zero values to estimate its
         effect: it must stay out of the edge's pool, and take its typical effect over other edges.
+    kind
+        What the weights are. ``edges`` hold its `WeightKind.modelled` values.
     typical_weight
         A weight of ordinary size, for constants that must scale with the data.
     """
@@ -39,6 +43,7 @@ class TrainingSet:
     design: Design
     scans: pd.DataFrame
     estimable: np.ndarray
+    kind: WeightKind
     typical_weight: float
     lengths: EdgeArray | None = None
 
@@ -61,12 +66,13 @@ class TrainingSet:
                 f"Site {bare[0]!r} has next to none of the modelled edges. "
                 "Check its connectomes, or leave its scans out."
             )
-        means = summary.mean_present[active]
+        means, kind, edges = summary.mean_present[active], summary.kind, select(edges, rows, active)
         return cls(
-            select(edges, rows, active),
+            mapped(kind.modelled, edges) if kind.is_correlation else edges,
             design,
             scans if rows.all() else scans[rows],
             estimable,
+            kind,
             float(np.median(means[means > 0])),
             None if lengths is None else select(lengths, rows, active),
         )
@@ -88,18 +94,25 @@ class EdgeSummary:
     largest: np.ndarray
     mean_present: np.ndarray
     estimable: np.ndarray
+    kind: WeightKind
 
     @classmethod
     def of(
-        cls, edges: EdgeArray, scans: pd.DataFrame, rows: np.ndarray, design: Design
+        cls,
+        edges: EdgeArray,
+        scans: pd.DataFrame,
+        rows: np.ndarray,
+        design: Design,
+        kind: WeightKind,
     ) -> EdgeSummary:
-        """Summarise the marked ``rows``, and stop if a weight is NaN, infinite or negative."""
+        """Summarise the marked ``rows``, and stop at a weight that its kind cannot have."""
         order = np.argsort(design.person_at_site, kind="stable")
         count = partial(_count_edges, order, design.person_at_site, design.site, len(design.sites))
+        count = partial(_count_signed, count) if kind.is_signed else count
         blocks = map_edge_blocks(count, select(edges, rows, None))
         lowest, highest, total, present, people = joined(blocks)
-        if not (np.isfinite(total) & (lowest >= 0)).all():
-            refuse_bad_weights(edges, scans)
+        if not (np.isfinite(total).all() and kind.allows(np.array([lowest, highest]))):
+            refuse_bad_weights(edges, scans, kind)
         sizes = design.scans_per_site[:, None]
         needed = np.clip(ENOUGH_SCANS, LEAST_PRESENCE * sizes, AMPLE_PRESENCE * sizes)
         estimable = (people >= FEWEST_PEOPLE) & (present >= needed)
@@ -107,11 +120,18 @@ class EdgeSummary:
             # Sites are compared through each other, so one that lacks the edge breaks the chain.
             estimable &= estimable.all(axis=0)
         return cls(
-            varies=highest > lowest * (1 + 1e-12),
-            largest=highest,
+            varies=highest > lowest + 1e-12 * np.abs(lowest),
+            largest=kind.sizes(np.array([lowest, highest])).max(axis=0),
             mean_present=total / np.maximum(present.sum(axis=0), 1),
             estimable=estimable,
+            kind=kind,
         )
+
+
+def _count_signed(count: Callable, block: np.ndarray) -> tuple[np.ndarray, ...]:
+    """As `_count_edges`, where NaN is missing. The total is that of the weights' sizes."""
+    counts = count(~np.isnan(block) * 1.0)[3:]
+    return np.fmin.reduce(block), np.fmax.reduce(block), np.nansum(abs(block), axis=0), *counts
 
 
 @kernel()

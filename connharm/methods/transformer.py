@@ -13,9 +13,10 @@ from connharm.checks.failure import enforce
 from connharm.checks.scans import check_triangles, refuse_bad_weights
 from connharm.cohort import PERSON, SCAN, Cohort, symmetrized, to_matrices
 from connharm.design.columns import scan_name
-from connharm.errors import DataError, ModelError
+from connharm.errors import DataError, ModelError, UsageError, quoted
 from connharm.runtime.blocks import EdgeArray
 from connharm.runtime.diskarray import DiskArray
+from connharm.weights import AMOUNT, PROPERTY, WeightKind
 
 
 class EdgeTransformer(TransformerMixin, BaseEstimator):
@@ -25,7 +26,12 @@ class EdgeTransformer(TransformerMixin, BaseEstimator):
     __metadata_request__transform: ClassVar = {"covariates": True}
 
     accept: Sequence[str]
+    kind: str
     n_features_in_: int
+
+    @property
+    def weight_kind(self) -> WeightKind:
+        return WeightKind.named(self.kind)
 
     def fit_transform(
         self, X: Any, y: Any = None, *, covariates: pd.DataFrame | None = None, **fit: Any
@@ -41,7 +47,7 @@ class EdgeTransformer(TransformerMixin, BaseEstimator):
             X = X[numbered]
         elif isinstance(X, pd.DataFrame):
             validate_data(self, X, reset=fitting, skip_check_array=True)
-        edges = X if isinstance(X, DiskArray) else _as_edges(X)
+        edges = X if isinstance(X, DiskArray) else _as_edges(X, self.weight_kind)
         scans = pd.DataFrame(index=range(len(edges))) if covariates is None else covariates
         scans = scans if isinstance(scans, pd.DataFrame) else pd.DataFrame(scans)
         if len(scans) != len(edges):
@@ -64,6 +70,16 @@ class EdgeTransformer(TransformerMixin, BaseEstimator):
             )
         return edges, scans
 
+    def _cohort(self, edges: EdgeArray, scans: pd.DataFrame, counts: Any = None) -> Cohort:
+        if counts is not None:
+            if self.weight_kind != PROPERTY:
+                raise UsageError("`counts` go with a property such as FA. Give `kind='property'`.")
+            counts = counts if isinstance(counts, DiskArray) else _as_edges(counts, AMOUNT)
+            if counts.shape != edges.shape:
+                raise DataError(f"`counts` have the shape {counts.shape}, not {edges.shape}.")
+        nodes = pd.DataFrame({"label": []})
+        return Cohort(edges, scans, nodes, counts=counts, kind=self.weight_kind.name)
+
 
 def _require_same_order(index: pd.Index, scans: pd.DataFrame) -> None:
     """Rows are matched by position. Where labels say otherwise, either could be what was meant."""
@@ -80,26 +96,34 @@ def as_list(names: str | Sequence[str]) -> list[str]:
     return names.split() if isinstance(names, str) else list(names)
 
 
-def unlabelled_cohort(edges: EdgeArray, scans: pd.DataFrame) -> Cohort:
-    return Cohort(edges, scans, pd.DataFrame({"label": []}))
-
-
 def is_joint_frame(X: Any) -> bool:
     return isinstance(X, pd.DataFrame) and X.columns.inferred_type == "mixed-integer"
 
 
 def shaped_like(X: Any, edges: EdgeArray) -> Any:
-    """Return matrices where matrices were given."""
+    """Return matrices where matrices were given, and a table of features as that table."""
+    if isinstance(X, pd.DataFrame) and not is_joint_frame(X):
+        # A property's missing values come back as they were written: as NaN, or as 0.
+        return pd.DataFrame(edges, X.index, X.columns).mask(X.isna().to_numpy())
     return edges if isinstance(edges, DiskArray) or np.ndim(X) == 2 else to_matrices(edges)
 
 
-def _as_edges(X: Any) -> np.ndarray:
+def _as_edges(X: Any, kind: WeightKind) -> np.ndarray:
+    if isinstance(X, pd.DataFrame):
+        if text := [name for name, dtype in X.dtypes.items() if dtype.kind not in "biuf"]:
+            raise DataError(
+                f"These columns hold no numbers: {quoted(text)}. Pass the features alone, and the "
+                "other columns as `covariates`."
+            )
+        X = X.to_numpy(float, na_value=np.nan)
     array = np.asarray(X, dtype=np.float64, order="C")
+    if kind == PROPERTY and np.isnan(array).any():
+        array = np.where(np.isnan(array), 0, array)
     if array.ndim == 3 and array.shape[1] == array.shape[2] and array.size:
         off_diagonal = ~np.eye(array.shape[1], dtype=bool)
-        if (array < 0)[:, off_diagonal].any():
+        if kind.impossible(array)[:, off_diagonal].any():
             # Averaging the triangles could hide it.
-            refuse_bad_weights(array[:, off_diagonal], pd.DataFrame())
+            refuse_bad_weights(array[:, off_diagonal], pd.DataFrame(), kind)
         return symmetrized(array)
     if array.ndim != 2 or not array.size:
         raise DataError(

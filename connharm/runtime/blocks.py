@@ -104,6 +104,11 @@ def stacked(blocks: Iterator[np.ndarray], like: EdgeArray) -> EdgeArray:
     return result
 
 
+def mapped(function: Callable[[np.ndarray], np.ndarray], edges: EdgeArray) -> EdgeArray:
+    """Apply a function to each block of rows, and keep the results as ``edges`` are kept."""
+    return stacked(map_scan_blocks(function, edges), like=edges)
+
+
 def select(edges: EdgeArray, rows: np.ndarray | None, columns: np.ndarray | None) -> EdgeArray:
     """Keep the rows and columns marked true, with no copy where that is all of them."""
     if rows is not None and not rows.all():

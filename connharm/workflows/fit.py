@@ -18,6 +18,7 @@ from connharm.errors import quoted
 from connharm.methods import ConsistencyThreshold, Harmonizer, fit_masked, method_class
 from connharm.runtime.workspace import Workspace
 from connharm.version import __version__
+from connharm.wording import listed
 from connharm.workflows.load import Loaded, load_study
 from connharm.workflows.options import (
     DEFAULT_CONSISTENCY,
@@ -44,6 +45,16 @@ def method_names(options: Options) -> list[str]:
     for name in names:
         _estimator(name, options).require_backend()
     return names
+
+
+def _methods_for(plan: Plan, names: list[str]) -> list[str]:
+    """Those that can serve the weights' kind. One that was asked for by name must."""
+    kind, options = plan.selection.kind.name, plan.options
+    for name in (name for name in names if name in options.method):
+        _estimator(name, options, kind=kind).require_kind()
+    if unable := [name for name in names if kind not in METHODS[name].kinds]:
+        logger.info("Leaving out %s, which cannot harmonize this kind of weight.", listed(unable))
+    return [name for name in names if name not in unable]
 
 
 def _is_installed(name: str) -> bool:
@@ -79,6 +90,8 @@ def load_and_fit(
 ) -> tuple[Loaded, dict[str, Harmonizer]]:
     """Read the scans of one atlas, and make its models."""
     options = plan.options
+    if saved is None:
+        names = _methods_for(plan, names)
     site = saved.site if saved is not None else options.site_column or DEFAULT_SITE_COLUMN
     covariates = plan.covariates(columns_named(options, saved), site)
     require_site_column(covariates, site)
@@ -95,7 +108,8 @@ def fit_models(loaded: Loaded, names: list[str]) -> tuple[Loaded, dict[str, Harm
     """Check the cohort, and fit each method on its consistent edges."""
     options, cohort = loaded.plan.options, loaded.cohort
     masking = {
-        "consistency": options.consistency or DEFAULT_CONSISTENCY,
+        "consistency": options.consistency
+        or (1.0 if cohort.weight_kind.is_signed else DEFAULT_CONSISTENCY),
         "mask_rule": options.mask_rule or DEFAULT_MASK_RULE,
         "mask_on": options.mask_on,
     }
@@ -104,6 +118,7 @@ def fit_models(loaded: Loaded, names: list[str]) -> tuple[Loaded, dict[str, Harm
         "preserve": _preserved_terms(options, cohort.scans),
         "reference_site": options.reference_site,
         "fit_on": options.fit_on,
+        "kind": cohort.kind,
     }
     not_found = _announce_demographics(options, cohort.scans)
     loaded = loaded.screened(_estimator(names[0], options, **shared).screening(cohort.scans, "fit"))

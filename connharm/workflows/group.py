@@ -68,7 +68,7 @@ def _fit(
     plan: Plan, names: list[str], saved: Harmonizer | None, workspace: Workspace
 ) -> tuple[Loaded, Models]:
     loaded, models = fit.load_and_fit(plan, names, saved, workspace)
-    _check_analyses(loaded, models[names[0]])
+    _check_analyses(loaded, next(iter(models.values())))
     return loaded, models
 
 

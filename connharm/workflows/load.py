@@ -326,7 +326,7 @@ class ScanReader:
         if scan.counts is not None:
             counts = read_connectome(scan.counts)
             amounts, failures = self._edges(scan.counts, counts), failures + counts.failures
-        limits, kept = self.settings, np.True_
+        limits, kept = self.settings, np.ones(len(raw), bool)
         if self.kind.is_amount or scan.counts is not None:
             kept = strong_edges(amounts, limits.min_weight, limits.min_fraction, limits.density)
         edges = raw * kept

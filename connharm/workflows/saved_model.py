@@ -79,12 +79,23 @@ def columns_to_apply(model: Harmonizer) -> list[str]:
 def checked_against(model: Harmonizer, loaded: Loaded) -> Loaded:
     """The scans, once they have passed the checks against the model."""
     options, scans = loaded.plan.options, loaded.cohort.scans
+    _require_same_kind(model, loaded)
     _complete_provenance(model, loaded)
     purpose: Purpose = "add" if options.add_sites else "apply"
     loaded = loaded.screened(model.screening(scans, purpose, options.fit_on))
     if not options.add_sites:
         model.design_of(scans)
     return loaded
+
+
+def _require_same_kind(model: Harmonizer, loaded: Loaded) -> None:
+    ours, theirs = loaded.cohort.weight_kind, model.weight_kind
+    # A file of format 1 took every weight for an amount, and must give what it gave.
+    if ours != theirs and (ours.is_signed or not model.ranges_.estimated):
+        raise ModelError(
+            f"The model was fitted on weights of the kind {theirs.name!r}, and these are of the "
+            f"kind {ours.name!r}. Fit it again with `kind={ours.name!r}`."
+        )
 
 
 def _complete_provenance(model: Harmonizer, loaded: Loaded) -> None:
@@ -127,6 +138,7 @@ def provenance(loaded: Loaded, mask: Mapping[str, Any], fit_ids: dict[str, str])
     return {
         "atlas": loaded.plan.selection.atlas,
         "measure": loaded.plan.selection.measure,
+        "weight_kind": loaded.cohort.kind,
         "nodes": loaded.cohort.nodes["label"].tolist(),
         "participant": loaded.plan.settings.portable,
         **mask,

@@ -150,7 +150,7 @@ def harmonized_sidecars(store: MatrixStore, loaded: Loaded, model: Harmonizer) -
 
 def method_fields(model: Harmonizer) -> Sidecar:
     """The method and the settings that decide its results."""
-    local = ("site", "ignore_columns", "accept", "device")
+    local = ("site", "ignore_columns", "accept", "kind", "device")
     settings = {name: value for name, value in model.get_params().items() if name not in local}
     if model.preserve is None:
         settings["preserve"] = model.coding_.terms

@@ -40,6 +40,9 @@ class Distribution:
     def absent(self) -> np.ndarray:
         return self.shares[0]
 
+    def where_present(self) -> Distribution:
+        return Distribution(self.logs, (self.shares - self.absent) / (1 - self.absent))
+
     def quantiles(self, shares: np.ndarray) -> np.ndarray:
         return interpolate(shares, self.shares, self.logs)
 

@@ -15,10 +15,12 @@ from connharm.methods.hurdle.site_effects import SiteEffects, estimate_site_effe
 from connharm.methods.training_set import TrainingSet
 from connharm.results.schema import SCHEMAS
 from connharm.results.table import Table
-from connharm.runtime.blocks import map_scan_blocks
+from connharm.runtime.blocks import joined, map_edge_blocks, map_scan_blocks, mapped
 from connharm.stats import group_sums
 
 # A site is named if it lacks this share of the connections that the others have.
+# Standard deviations. The map shifts all values beyond its last knot alike, so this loses nothing.
+FARTHEST = 100
 NOTABLE_GAP = 0.01
 
 
@@ -29,27 +31,56 @@ class Hurdle(Harmonizer):
     site's distribution function and back through the target's. Where a site detects an edge more
     often than the sparsest site, its weakest detections become zero; `site_summary` says how many.
     Sites are changed only as far as their people show them to differ. It takes the parameters of
-    `Harmonizer`.
+    `Harmonizer`. Of other kinds than amounts, the present values are mapped, and none is dropped.
     """
 
     name = "hurdle"
 
     def _fit(self, data: TrainingSet) -> Parameters:
-        return fit_hurdle(data)
+        if not data.kind.is_signed:
+            return fit_hurdle(data)
+        origin, unit = joined(map_edge_blocks(_mean_and_deviation, data.edges))
+        units = {"origin": origin, "unit": unit}
+        return units | fit_hurdle(_exponentiated(units, data))
 
     def _fit_new_sites(self, data: TrainingSet) -> Parameters:
-        return fit_added_sites(data, self.parameters_)
+        known = self.parameters_
+        return fit_added_sites(_exponentiated(known, data) if data.kind.is_signed else data, known)
 
     def _adjust(self, edges: np.ndarray, design: Design) -> np.ndarray:
-        return mapping.harmonized(self.parameters_, edges, design)
+        known = self.parameters_
+        if not self.weight_kind.is_signed:
+            return mapping.harmonized(known, edges, design)
+        shifts = mapping.log_factors(known, _as_positive(known, edges), design)
+        return edges + known["unit"] * shifts
 
     def site_summary(self) -> Table:
         """A row per site, with the connections that it lost, and how often it was the sparsest."""
-        return with_presence(super().site_summary(), self.parameters_)
+        table = super().site_summary()
+        return with_presence(table, self.parameters_) if self.weight_kind.is_amount else table
 
     def findings(self) -> list[str]:
         """How much was dropped and for which site, and what was left unmatched."""
+        if not self.weight_kind.is_amount:
+            return []
         return presence_findings(self.site_summary().rows, self._reference_among(self.sites_))
+
+
+def _mean_and_deviation(block: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return np.nanmean(block, axis=0), np.nanstd(block, axis=0)
+
+
+def _as_positive(units: Parameters, values: np.ndarray) -> np.ndarray:
+    """Weights whose logarithms are these signed values in standard units, and 0 where missing.
+
+    The method works on logarithms, so it then maps the values as they are.
+    """
+    standard = (values - units["origin"]) / units["unit"]
+    return np.nan_to_num(np.exp(standard.clip(-FARTHEST, FARTHEST)))
+
+
+def _exponentiated(units: Parameters, data: TrainingSet) -> TrainingSet:
+    return replace(data, edges=mapped(partial(_as_positive, units), data.edges))
 
 
 def fit_hurdle(data: TrainingSet) -> Parameters:
@@ -63,7 +94,9 @@ def fit_hurdle(data: TrainingSet) -> Parameters:
     else:
         limiting = np.arange(len(absent)) == design.reference
     absence, weights = mapping.common_absence(absent, limiting), limiting * design.people_per_site
-    target = mapping.target_quantiles(sites.distributions, weights, absence)
+    target = mapping.target_quantiles(
+        sites.distributions, weights, absence, _usable(data, sites, absence)
+    )
     model |= {
         "level": absence,
         "target": target.astype(np.float32),
@@ -99,8 +132,7 @@ def _site_rows(model: Parameters, data: TrainingSet, sites: SiteEffects) -> Para
     absence, count = model["level"], len(sites.distributions)
     sources, cuts, matched, gaps = [], [], [], []
     # With the pool to lean on, a site that can be matched needs no more scans of an edge.
-    reaches = [site.absent <= absence for site in sites.distributions]
-    modelled = model["pooled"] & (data.estimable | reaches)
+    modelled = model["pooled"] & (data.estimable | _usable(data, sites, absence))
     for site, usable in zip(sites.distributions, modelled, strict=True):
         sources.append(mapping.source_quantiles(site, usable, absence, model["target"]))
         matched.append(1 / max(mapping.dropping_cost(site, absence, _sizes(model)), 1))
@@ -125,6 +157,13 @@ def _site_rows(model: Parameters, data: TrainingSet, sites: SiteEffects) -> Para
         "site_dropped_connections": lost / had,
         "site_dropped_weight": lost_weight / weight,
     }
+
+
+def _usable(data: TrainingSet, sites: SiteEffects, absence: np.ndarray) -> np.ndarray:
+    """Mark the sites that can be matched on each edge, (sites, edges). Some site always can."""
+    if data.kind.is_amount:
+        return np.array([site.absent <= absence for site in sites.distributions])
+    return data.estimable | ~data.estimable.any(axis=0)
 
 
 def _sizes(model: Parameters) -> np.ndarray:

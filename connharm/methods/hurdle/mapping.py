@@ -62,14 +62,13 @@ def dropping_cost(site: Distribution, absence: np.ndarray, sizes: np.ndarray) ->
 
 
 def target_quantiles(
-    sites: list[Distribution], weights: np.ndarray, absence: np.ndarray
+    sites: list[Distribution], weights: np.ndarray, absence: np.ndarray, reaches: np.ndarray
 ) -> np.ndarray:
-    """The weighted mean quantiles, (KNOTS, edges), of the sites that can be matched.
+    """The weighted mean quantiles, (KNOTS, edges), of the sites that ``reaches`` marks.
 
     Unlike a mixture of the sites, this is not widened by their differences.
     """
-    reaches, shares = np.array([site.absent <= absence for site in sites]), spaced_above(absence)
-    counted = reaches * weights[:, None]
+    shares, counted = spaced_above(absence), reaches * weights[:, None]
     counted = np.where(counted.any(axis=0), counted, reaches)
     parts = (site.quantiles(shares) * row for site, row in zip(sites, counted, strict=True))
     return sum(parts) / counted.sum(axis=0)
@@ -101,10 +100,16 @@ def relative_logs(model: Parameters, edges: np.ndarray, design: Design) -> np.nd
 
 def harmonized(model: Parameters, edges: np.ndarray, design: Design) -> np.ndarray:
     """Apply the map to (scans, edges)."""
+    logs = log_factors(model, edges, design)
+    return edges * np.exp(logs, out=logs)
+
+
+def log_factors(model: Parameters, edges: np.ndarray, design: Design) -> np.ndarray:
+    """The log of the factor that harmonizes each weight."""
     logs = relative_logs(model, edges, design)
     _log_factors(logs, design.site, model["site_source"], model["target"], model["site_cut"])
     logs -= model["site_scale"][design.site, None]
-    return edges * np.exp(logs, out=logs)
+    return logs
 
 
 @kernel(fastmath=True)

@@ -64,7 +64,10 @@ def estimate_site_effects(data: TrainingSet, model: Parameters) -> tuple[Paramet
     per_edge = (data.estimable, pooled, *known)
 
     # Spread evenly from the least weight in the scale to the most, whatever the order of nodes.
-    order = np.flatnonzero(pooled)[np.argsort(weights[pooled], kind="stable")]
+    sizes = (
+        weights if data.kind.is_amount else np.concatenate([*map_edge_blocks(_sums, data.edges)])
+    )
+    order = np.flatnonzero(pooled)[np.argsort(sizes[pooled], kind="stable")]
     step = max(len(order) // max(SAMPLE_VALUES // people.sum(), FEWEST_SAMPLED), 1)
     sampled = order[step // 2 :: step]
     sample = np.asarray(data.edges[:, sampled]), *(array[..., sampled] for array in per_edge)
@@ -74,6 +77,8 @@ def estimate_site_effects(data: TrainingSet, model: Parameters) -> tuple[Paramet
     shifts, shares, patterns, *parts = map_tiles(count, data.edges, *per_edge)
     baseline = _Baseline(*parts)
 
+    if not data.kind.is_amount:
+        shares = _with_equal_presence(shares, data, model.get("shares"))
     prior = SlopePrior(model["scale_slopes"], counter.precision) if model else None
     scale = _fit_scales(counter.regression, counter.scales, prior)
     if model:
@@ -98,11 +103,23 @@ def estimate_site_effects(data: TrainingSet, model: Parameters) -> tuple[Paramet
     kept = shrinkage.shrink_shares(shares, pool, patterns, pooled, noise)
     errors = scale.error * np.sqrt(noise.variances)
     gaps = scale.intercepts[:, 0] - model["scale_centre"]
+    sites = [
+        Distribution.of(own, baseline.knots + by) for own, by in zip(shares, shifts, strict=True)
+    ]
     return model, SiteEffects(
-        [Distribution.of(own, baseline.knots + by) for own, by in zip(shares, shifts, strict=True)],
+        sites if data.kind.is_amount else [site.where_present() for site in sites],
         kept * gaps + (1 - kept) * shrinkage.shrunk(gaps, errors),
         baseline.slopes,
     )
+
+
+def _with_equal_presence(
+    shares: np.ndarray, data: TrainingSet, pool: np.ndarray | None
+) -> np.ndarray:
+    """The sites' shares as if all had each edge equally often, so that only its values differ."""
+    if pool is None:
+        pool = np.average(shares, 0, data.design.people_per_site)
+    return np.where(data.estimable[:, None], with_absent(shares, pool[0]), pool)
 
 
 def log_scales(scale_weights: np.ndarray, edges: np.ndarray) -> np.ndarray:
@@ -185,6 +202,10 @@ class _ShareCounter:
         return _Baseline(fit.slopes, presence.slopes, centre, spread, knots), shifts, values
 
 
+def _sums(block: np.ndarray) -> np.ndarray:
+    return block.sum(axis=0)
+
+
 def _far_shifts(gaps: np.ndarray, near: np.ndarray) -> np.ndarray:
     """Nothing of near gaps, and nearly all of far ones, which the knots could not resolve."""
     return gaps * (1 - near**2 / np.maximum(gaps**2, near**2))
@@ -192,6 +213,9 @@ def _far_shifts(gaps: np.ndarray, near: np.ndarray) -> np.ndarray:
 
 def _learn_scale_weights(data: TrainingSet) -> np.ndarray:
     """Weights for the edges, under which each counts by how steady its share of the total is."""
+    if not data.kind.is_amount:
+        # Only amounts have a factor that is the scan's own, such as its number of streamlines.
+        return np.zeros(data.edges.shape[1])
     totals = np.concatenate([*map_scan_blocks(partial(np.sum, axis=1), data.edges)])
     moments = partial(_share_moments, np.where(totals > 0, totals, 1), data.design.person_share)
     mean, variance = joined(map_edge_blocks(moments, data.edges))

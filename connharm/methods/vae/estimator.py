@@ -44,7 +44,7 @@ class SiteVAE(Harmonizer):
 
     Parameters
     ----------
-    site, preserve, reference_site, fit_on, ignore_columns, accept
+    site, preserve, reference_site, fit_on, ignore_columns, accept, kind
         As for `Harmonizer`. The columns ``age`` and ``sex``, where they exist, also train heads.
     preset
         ``compact``, or ``published`` for the paper's layer sizes, loss weights and schedule.
@@ -75,8 +75,9 @@ class SiteVAE(Harmonizer):
         device: str = "auto",
         seed: int = 0,
         accept: Sequence[str] = (),
+        kind: str = "amount",
     ) -> None:
-        super().__init__(site, preserve, reference_site, fit_on, ignore_columns, accept)
+        super().__init__(site, preserve, reference_site, fit_on, ignore_columns, accept, kind)
         self.preset = preset
         self.learning = learning
         self.epochs = epochs
@@ -108,7 +109,7 @@ class SiteVAE(Harmonizer):
         check_is_fitted(self, "parameters_")
         edges, scans = self._unpack(X, covariates, fitting=False)
         self._screen(edges, scans, "apply")
-        require_weights(edges, scans)
+        require_weights(edges, scans, self.weight_kind)
         predict = partial(examples.head_predictions, self.parameters_)
         site = self.design_of(scans).site
         blocks = map_scan_blocks(predict, select(edges, None, self.active_), site)
