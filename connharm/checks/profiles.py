@@ -315,12 +315,14 @@ def _other_units(ours: Magnitude, theirs: Magnitude, whose: str, kind: WeightKin
     both = both[:, (both > 0).all(axis=0)][:, 1:]
     if kind.is_amount and both.shape[1] > 2 and ours.form != BINARY:
         ranges = both[:, -1] / both[:, 0]
-        if np.log(ranges).min() < LEAST_RANGE * np.log(ranges).max():
+        if ranges.max() > 2 and np.log(ranges).min() < LEAST_RANGE * np.log(ranges).max():
             whose_logs = "it" if ranges.argmin() == 0 else "they"
             return (
                 f"its strong edges weigh {number(ranges[0])} times its middling ones, against "
                 f"{number(ranges[1])} in {whose}, as if {whose_logs} held logarithms. {totals}"
             )
-    if max(ours.total, theirs.total) > MOST_FACTOR * min(ours.total, theirs.total):
+    # In a table, one feature can make up the total, and be missing.
+    sizes = (ours.total, theirs.total) if kind.is_amount or not both.size else both[:, 0]
+    if max(sizes) > MOST_FACTOR * min(sizes):
         return f"its weights are of another size than {whose}. {totals}"
     return None

@@ -20,11 +20,12 @@ from connharm.checks.scans import (
     lone_failures,
     require_weights,
 )
-from connharm.cohort import Cohort
+from connharm.cohort import Cohort, is_triangle
 from connharm.design import Design, people_of, rows_where
 from connharm.design.columns import levels_of, scan_name
 from connharm.design.ranges import Bounds
 from connharm.errors import itemized
+from connharm.weights import SIGNED
 
 logger = logging.getLogger(__name__)
 
@@ -86,8 +87,8 @@ class Screening:
         usual = (self.baseline or Baseline.of(profiles)).ranks
         traits = Traits.of(edges, usual)
         amounts = traits if cohort.counts is None else Traits.of(cohort.counts, usual)
-        failed = failed_scans(cohort.amounts, design, amounts)
-        if self.baseline is not None:
+        failed = failed_scans(cohort.amounts, design, amounts) if _can_fail(cohort) else {}
+        if self.baseline is not None and _can_fail(cohort):
             failed |= (lone := lone_failures(profiles, design, traits, self.baseline))
             known, doubtful = self.baseline.magnitudes, {names[site[row]] for row in lone}
             profiles = [
@@ -141,9 +142,17 @@ class Screening:
 
 def with_failed_scans(cohort: Cohort, site: str, accept: Collection[str]) -> Cohort:
     """Mark the failed scans of a cohort that a model has been fitted to, with no other check."""
+    if not _can_fail(cohort):
+        return _marked(cohort, (), accept)
     design = _sites_of(cohort.scans, site)
     traits = Traits.of(cohort.amounts, Baseline.of(profiles_of(cohort.sizes, design)).ranks)
     return _marked(cohort, failed_scans(cohort.amounts, design, traits), accept)
+
+
+def _can_fail(cohort: Cohort) -> bool:
+    """Whether a sound scan has a usual size, which z scores and tables of features have not."""
+    kind = cohort.weight_kind
+    return kind.is_amount or (kind != SIGNED and is_triangle(cohort.edges.shape[1]))
 
 
 def _sites_of(scans: pd.DataFrame, column: str) -> Design:

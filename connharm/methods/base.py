@@ -450,13 +450,14 @@ class Harmonizer(EdgeTransformer, ABC):
         counts: EdgeArray | None = None,
     ) -> np.ndarray:
         """Run the checks, and mark the scans that may be learnt from."""
+        cohort = self._cohort(edges, scans, counts)
         if accepts_all(as_list(self.accept)):
             return np.ones(len(scans), bool)
         screening = self.screening(scans, purpose, fit_on)
         if purpose == "apply":
             # A copy changes no result here, and a scan may be repeated to try other covariates.
             screening = replace(screening, finds_copies=False)
-        return screening.run(self._cohort(edges, scans, counts)).usable
+        return screening.run(cohort).usable
 
     def _profiles(
         self, edges: EdgeArray, scans: pd.DataFrame, rows: np.ndarray, design: Design

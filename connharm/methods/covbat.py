@@ -65,13 +65,12 @@ class CovBat(ComBat):
         scale[scale <= 1e-6 * parameters["spread"]] = 0
         residuals *= _inverse(scale)
         components, scores = _leading_components(residuals)
-        design = data.design
-        means, deviations = _score_moments(scores / _all_coverage(components, data), design)
+        design, parameters["components"] = data.design, components
+        means, deviations = _score_moments(scores / _all_coverage(parameters, data), design)
         sizes = design.scans_per_site * (target_shares(design) > 0)
         parameters |= {
             "centre": centre,
             "scale": scale,
-            "components": components,
             "shared": shared_components(scores, design),
             "score_mean": sizes @ means / sizes.sum(),
             "score_spread": np.sqrt(np.maximum(sizes - 1, 0) @ deviations**2 / sizes.sum()),
@@ -81,7 +80,7 @@ class CovBat(ComBat):
     def _fit_new_sites(self, data: TrainingSet) -> Parameters:
         added, data = super()._fit_new_sites(data), self._with_gaps(data)
         scores = _scores(self.parameters_, _all_residuals(self.parameters_ | added, data))
-        scores /= _all_coverage(self.parameters_["components"], data)
+        scores /= _all_coverage(self.parameters_ | added, data)
         return added | _score_maps(self.parameters_, *_score_moments(scores, data.design))
 
     @staticmethod
@@ -89,7 +88,9 @@ class CovBat(ComBat):
         result, components = adjusted(parameters, values, design), parameters["components"]
         change = _scores(parameters, _residuals(parameters, values, design))
         change *= parameters["site_score_gain"][design.site] - 1
-        change += parameters["site_score_shift"][design.site] * _coverage(components, values)
+        change += parameters["site_score_shift"][design.site] * _coverage(
+            parameters, values, design
+        )
         correction = change @ components
         correction *= parameters["scale"]
         correction *= parameters["site_estimable"][design.site]
@@ -126,17 +127,18 @@ def _all_residuals(parameters: Parameters, data: TrainingSet) -> np.ndarray:
     return np.asarray(stacked(blocks, like=data.edges))
 
 
-def _coverage(components: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """How much missing values narrow each scan's scores, lest a sparse site seem narrow."""
-    missing = np.isnan(values)
-    if not missing.any():
-        return np.ones((len(values), 1))
-    return np.sqrt(np.maximum(1 - missing @ components.T**2, LEAST_COVERAGE))
+def _coverage(parameters: Parameters, values: np.ndarray, design: Design) -> np.ndarray:
+    """How much each scan's gaps narrow or widen its scores, lest a sparse site seem narrow."""
+    presence = parameters["presence"]
+    if (presence == 1).all():
+        return np.ones((len(values), len(parameters["components"])))
+    # An edge is scaled over all scans, gaps included, so a rare one counts for more where it is.
+    counted = (~np.isnan(values) & parameters["site_estimable"][design.site]) * _inverse(presence)
+    return np.sqrt(np.maximum(counted @ parameters["components"].T ** 2, LEAST_COVERAGE))
 
 
-def _all_coverage(components: np.ndarray, data: TrainingSet) -> np.ndarray:
-    blocks = map_scan_blocks(partial(_coverage, components), data.edges)
-    return np.vstack([np.broadcast_to(block, (len(block), len(components))) for block in blocks])
+def _all_coverage(parameters: Parameters, data: TrainingSet) -> np.ndarray:
+    return np.vstack([*map_scan_blocks(partial(_coverage, parameters), data.edges, data.design)])
 
 
 def _inverse(values: np.ndarray) -> np.ndarray:

@@ -55,7 +55,9 @@ def test_site_effects_go_and_the_deficit_and_the_gaps_stay(method, kind, tmp_pat
     spreads = after.groupby(SITE).std().mean(axis=1)
     assert method == "gamma-glm" or spreads.max() < 1.2 * spreads.min()
     within = before - before.groupby(SITE).transform("mean")
-    deficits = [(each[IS_PATIENT].mean() - each[~IS_PATIENT].mean()).mean() for each in (within, after)]
+    deficits = [
+        (each[IS_PATIENT].mean() - each[~IS_PATIENT].mean()).mean() for each in (within, after)
+    ]
     assert deficits[1] == pytest.approx(deficits[0], rel=0.1)
 
     model.save(tmp_path / "model.npz")
@@ -119,7 +121,9 @@ def test_combat_on_correlations_is_combat_on_fishers_z():
     z = np.log(reference.edges) / 4 - 1
     settings = {"preserve": ["age", "sex", "group"]}
     expected = ComBat(**settings).fit_transform(z + 10, covariates=reference.scans) - 10
-    found = ComBat(kind="correlation", **settings).fit_transform(np.tanh(z), covariates=reference.scans)
+    found = ComBat(kind="correlation", **settings).fit_transform(
+        np.tanh(z), covariates=reference.scans
+    )
     assert z.min() < 0 < z.max()
     np.testing.assert_allclose(np.arctanh(found), expected, atol=1e-8)
 
@@ -138,7 +142,9 @@ def test_weights_of_another_kind_are_refused_with_the_kind_to_give(accept):
     with pytest.raises(DataError, match="`kind='correlation'`"):
         Hurdle(accept=accept).fit(weights_of("correlation"), covariates=SCANS)
     with pytest.raises(DataError, match="For Fisher's z, give `kind='signed'`"):
-        Hurdle(kind="correlation", accept=accept).fit(3 * weights_of("correlation"), covariates=SCANS)
+        Hurdle(kind="correlation", accept=accept).fit(
+            3 * weights_of("correlation"), covariates=SCANS
+        )
     with pytest.raises(UsageError, match="`kind='property'`"):
         Hurdle(accept=accept).fit(weights_of("property"), covariates=SCANS, counts=COUNTS.edges)
 
@@ -158,7 +164,8 @@ def test_a_table_of_features_comes_back_as_that_table(kind):
     result = Hurdle(kind=kind).fit_transform(table.convert_dtypes(), covariates=SCANS)
     pd.testing.assert_frame_equal(result.isna(), table.isna())
     np.testing.assert_array_equal(
-        np.nan_to_num(result), np.nan_to_num(Hurdle(kind=kind).fit_transform(values, covariates=SCANS))
+        np.nan_to_num(result),
+        np.nan_to_num(Hurdle(kind=kind).fit_transform(values, covariates=SCANS)),
     )
     with pytest.raises(DataError, match="no numbers: 'site'"):
         Hurdle(kind=kind).fit(table.assign(site="A"), covariates=SCANS)
