@@ -25,7 +25,7 @@ KEPT = {"preserve": ["age", "group"]}
 def weights_of(kind, site_effect=1, seed=0):
     """Values with a deficit of half an SD in patients, and gaps where the counts have theirs."""
     random = np.random.default_rng(seed)
-    shifts = site_effect * (random.normal(0, 0.5, (3, PRESENT.shape[1])) + [[-1], [0], [1]])
+    shifts = site_effect * (random.normal([[-1], [0], [1]], 0.5, (3, PRESENT.shape[1])))
     noise = random.normal(size=PRESENT.shape) * np.array([1, 1.3, 0.8])[SITE, None] ** site_effect
     standard = shifts[SITE] + noise - IS_PATIENT[:, None] / 2
     centre = random.uniform(-1, 1, PRESENT.shape[1])
