@@ -20,7 +20,7 @@ from connharm.evaluation.splits import (
     matches,
 )
 from connharm.evaluation.study import MORE_PEOPLE, Harmonized, Rows, Study, labelled, note, skipped
-from connharm.graph import DESCRIPTIONS, NODAL_MEASURES, RELATIVE, counted_once
+from connharm.graph import RELATIVE, counted_once, is_nodal, measures_of
 from connharm.graph.measures import BLOCK_CELLS, GraphMeasures, graph_measures
 from connharm.results.table import EVERYONE, MATCHED
 from connharm.stats import adjusted_d, anova, complete_parts, with_q_values
@@ -38,8 +38,11 @@ def tabulate_graphs(study: Study, all_scans: bool) -> Rows:
     }
     _, place = study.tested_scans()
     measured, detailed, tabled = (first_places(place, size) for size in sizes.values())
+    names = list(measures_of(study.cohort.kind, lengths=study.cohort.lengths is not None))
+    if "local_efficiency" not in names:
+        del sizes["Local efficiency"]
+        detailed = tabled
     results = _notes(study, sizes)
-    names = [n for n in DESCRIPTIONS if study.cohort.lengths is not None or not n.endswith("_mm")]
     for method in study.methods:
         work = partial(_tables, study, method, measured, detailed, tabled)
         try:
@@ -65,7 +68,7 @@ def _tables(
     whole = measure(sample.row[detailed], names)
     per_scan = whole.per_scan
     if (rest := sample.row[measured & ~detailed]).size:
-        cheap = [n for n in names if n not in NODAL_MEASURES and "local_efficiency" not in n]
+        cheap = [n for n in names if not is_nodal(n) and "local_efficiency" not in n]
         per_scan = pd.concat([per_scan, measure(rest, cheap).per_scan]).sort_index()
     per_node = {name: values[tabled[detailed]].ravel() for name, values in whole.per_node.items()}
     labels = study.cohort.nodes["label"].astype(str).array
@@ -80,17 +83,18 @@ def _names(sample: Sample) -> pd.DataFrame:
 
 
 def _notes(study: Study, sizes: dict[str, int]) -> Rows:
-    results, count = [], len(study.sample)
+    results, count, kind = [], len(study.sample), study.cohort.weight_kind
     remedy = "Call connharm.graph_measures on the harmonized matrices."
     for what, size in sizes.items():
         if size < count:
             text = f"{what}: {size} of the {count} scans, drawn evenly from the sites."
             results += note(CHECK, "sampled", text, remedy)
     if not {"L", "R"} <= set(study.cohort.nodes["hemisphere"].dropna()):
+        what = "strength" if kind.is_amount else "weight"
         text = "The node labels do not tell the hemispheres."
         remedy = "Give a table with the columns label and hemisphere (L or R) with `nodes`."
-        results += skipped("intra- and inter-hemispheric strength", text, remedy)
-    if study.cohort.lengths is None:
+        results += skipped(f"intra- and inter-hemispheric {what}", text, remedy)
+    if study.cohort.lengths is None and not kind.is_signed:
         text = "There are no length matrices, so an edge's length is its inverse weight."
         remedy = "Provide mean streamline lengths beside the connectomes."
         results += skipped("measures in millimetres", text, remedy)
@@ -109,7 +113,7 @@ def measure_scans(
     options = {"hemispheres": list(cohort.nodes["hemisphere"]), "seed": seed, "measures": names}
     in_mm = any(name.endswith("_mm") for name in names)
     lengths = [cohort.lengths[rows]] if in_mm and cohort.lengths is not None else []
-    measure = partial(_measure_block, options)
+    measure = partial(_measure_block, options | {"kind": cohort.kind})
     parts = list(
         harmonized.blocks(measure, rows, *lengths, block_values=2 * BLOCK_CELLS, label=label)
     )
@@ -165,7 +169,7 @@ def _nodal_effects(study: Study, measures: pd.DataFrame, sample: Sample) -> Rows
     labels, results = study.cohort.nodes["label"].to_numpy(object), []
     position = measures.index[:: len(labels)].get_indexer(sample.scan)
     position, sample = position[position >= 0], sample[position >= 0]
-    for name in NODAL_MEASURES:
+    for name in filter(is_nodal, measures_of(study.cohort.kind)):
         effects = _site_effects(
             measures[name].to_numpy().reshape(-1, len(labels))[position], sample
         )

@@ -35,7 +35,7 @@ from connharm.evaluation.study import (
     skipped,
     without_gaps,
 )
-from connharm.graph import SHEN_MEASURES_UNSCALED
+from connharm.graph import measures_of
 from connharm.methods import fit_masked
 from connharm.results.headline import FIGURES
 from connharm.results.table import HELD_OUT, SAVED_MODEL, UNHARMONIZED
@@ -56,7 +56,6 @@ from connharm.stats import (
 )
 
 CHECK = "held-out figures"
-GRAPH_MEASURES = (*SHEN_MEASURES_UNSCALED, "density", "mean_clustering_unscaled")
 RIDGE_PER_EDGE = 3
 FEWEST_TO_PREDICT = 10
 
@@ -221,9 +220,8 @@ def _graph_effects(
 ) -> Iterator[Score]:
     most = study.budget.fold_graph_scans(len(study.cohort.nodes))
     held = spread_over_sites(held[held.first_visits], most, random)
-    measures = measure_scans(harmonized, held.row, GRAPH_MEASURES, study.seed).per_scan.dropna(
-        axis=1
-    )
+    names = measures_of(study.cohort.kind, headline=True)
+    measures = measure_scans(harmonized, held.row, names, study.seed).per_scan.dropna(axis=1)
     effects = anova(measures.to_numpy(), held.site, held.covariates).cohens_f
     for measure, effect in zip(measures, effects, strict=True):
         yield "graph_f", measure, effect
@@ -329,7 +327,7 @@ def _tables(found: pd.DataFrame, study: Study) -> Rows:
     sites = wide(["site_auc", "held_auc", "covariate_auc"], "site", list(study.sample.sites))
     if "covariate_auc" in sites:
         sites["covariate_auc"] = sites.groupby("site")["covariate_auc"].transform("first")
-    graph = wide(["graph_f"], "measure", list(GRAPH_MEASURES))
+    graph = wide(["graph_f"], "measure", list(measures_of(study.cohort.kind, headline=True)))
     return [
         ("heldout", _overall(parts)),
         ("heldoutsites", sites),

@@ -16,6 +16,8 @@ from connharm.graph.names import (
     TITLES,
     UNREACHABLE_SHARE,
     counted_once,
+    is_nodal,
+    measures_of,
 )
 
 if TYPE_CHECKING:
@@ -37,6 +39,8 @@ __all__ = [
     "counted_once",
     "graph_measures",
     "hemispheres_of",
+    "is_nodal",
+    "measures_of",
 ]
 
 

@@ -25,15 +25,41 @@ def louvain(weights: np.ndarray, seed: int) -> Partition:
     After each round of merging, single nodes may move again. That finds a higher modularity than
     merging alone does, and one that depends less on the seed.
     """
-    scans, nodes, _ = weights.shape
-    order = np.random.default_rng(seed).permutation(nodes).astype(np.uint32)
-    modules = np.empty((scans, nodes), np.uint32)
-    found = Partition(modules, np.zeros((scans, nodes)), np.zeros(scans))
     totals = weights.sum(2).sum(1)
-    shares = weights / np.where(totals > 0, totals, 1)[:, None, None]
+    shares = _divided(weights, totals)
+    modules, modularity = _search(shares, seed)
+    return Partition(
+        modules, participation(shares, modules), np.where(totals > 0, modularity, np.nan)
+    )
+
+
+def signed_louvain(
+    positive: np.ndarray, negative: np.ndarray, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The modules and Rubinov and Sporns's Q*, from the sizes of the weights of either sign."""
+    above, below = positive.sum(2).sum(1), negative.sum(2).sum(1)
+    gains = _divided(_beyond_chance(positive), above)
+    gains -= _divided(_beyond_chance(negative), above + below)
+    # Its rows sum to 0, so the search finds no chance level to subtract a second time.
+    modules, modularity = _search(gains, seed)
+    return modules, np.where(above + below > 0, modularity, np.nan)
+
+
+def _divided(matrices: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    return matrices / np.where(totals > 0, totals, 1)[:, None, None]
+
+
+def _beyond_chance(weights: np.ndarray) -> np.ndarray:
+    strengths = weights.sum(2, keepdims=True)
+    return weights - strengths * _divided(strengths.swapaxes(1, 2), strengths.sum((1, 2)))
+
+
+def _search(shares: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
+    scans, nodes, _ = shares.shape
+    order = np.random.default_rng(seed).permutation(nodes).astype(np.uint32)
+    found = np.empty((scans, nodes), np.uint32), np.zeros(scans)
     scratch = np.empty((2, nodes, nodes)), np.empty((2, nodes)), np.empty((2, nodes), np.uint32)
     _find_modules(shares, order, *found, *scratch)
-    found.modularity[totals == 0] = np.nan
     return found
 
 
@@ -42,7 +68,6 @@ def _find_modules(
     shares: np.ndarray,
     order: np.ndarray,
     modules: np.ndarray,
-    participation: np.ndarray,
     modularity: np.ndarray,
     matrices: np.ndarray,
     strengths: np.ndarray,
@@ -71,18 +96,6 @@ def _find_modules(
                 break
             count = fewer
 
-        for node in range(nodes):
-            for a in range(count):
-                links[node, a] = 0.0
-            for other in range(nodes):
-                links[node, module[other]] += graph[node, other]
-            strength = squares = 0.0
-            for a in range(count):
-                strength += links[node, a]
-            for a in range(count):
-                squares += (links[node, a] / strength) * (links[node, a] / strength)
-            if strength > 0:
-                participation[scan, node] = 1.0 - squares
         for a in range(count):
             strength = 0.0
             for b in range(count):
@@ -145,6 +158,37 @@ def _move_nodes(
             used += 1
         module[node] = numbers[module[node]]
     return used
+
+
+def participation(weights: np.ndarray, modules: np.ndarray) -> np.ndarray:
+    """How evenly each node's weight spreads over the modules, (scans, nodes); 0 without any."""
+    found = np.zeros(modules.shape)
+    _spread_over_modules(weights, modules, modules.max(1) + 1, found, np.empty(modules.shape[1]))
+    return found
+
+
+@kernel()
+def _spread_over_modules(
+    weights: np.ndarray,
+    modules: np.ndarray,
+    counts: np.ndarray,
+    found: np.ndarray,
+    links: np.ndarray,
+) -> None:
+    scans, nodes = modules.shape
+    for scan in range(scans):
+        for node in range(nodes):
+            for a in range(counts[scan]):
+                links[a] = 0.0
+            for other in range(nodes):
+                links[modules[scan, other]] += weights[scan, node, other]
+            strength = squares = 0.0
+            for a in range(counts[scan]):
+                strength += links[a]
+            for a in range(counts[scan]):
+                squares += (links[a] / strength) * (links[a] / strength)
+            if strength > 0:
+                found[scan, node] = 1.0 - squares
 
 
 def clustering(roots: np.ndarray, degrees: np.ndarray) -> np.ndarray:

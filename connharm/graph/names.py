@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable
 
+from connharm.weights import WeightKind
+
 UNREACHABLE_SHARE = "unreachable_share"
 # The measures that also come on each scan divided by its largest weight, as in Shen et al.
 RELATIVE = {
@@ -56,6 +58,7 @@ IN_MILLIMETRES = {
     "edge_count_inverse_weight": "edge_count_mm",
 }
 NEWLIN_MEASURES_MM = tuple(IN_MILLIMETRES.get(name, name) for name in NEWLIN_MEASURES)
+_MEAN_WEIGHTS = ("mean_weight", "intra_hemispheric_weight", "inter_hemispheric_weight")
 
 _BY_WEIGHT = " An edge's length is the inverse of its weight."
 _DIVIDED = (
@@ -71,7 +74,7 @@ _EDGES = "Mean number of edges in a shortest path, over the reachable pairs of n
 _CLUSTERING = "Mean geometric-mean weight of the triangles that the node could be part of"
 _PARTICIPATION = "How evenly the node's weight spreads over the Louvain modules, from 0 to 1"
 
-_TEXTS = {
+_UNSIGNED = {
     "strength": ("Strength", "Sum of the node's weights."),
     "betweenness": ("Betweenness", f"{_BETWEENNESS}.{_BY_WEIGHT}"),
     "local_efficiency": ("Local efficiency", f"{_LOCAL}.{_BY_WEIGHT}"),
@@ -135,8 +138,92 @@ _TEXTS = {
         f"{_LOCAL}, averaged over nodes.{_BY_WEIGHT}{_DIVIDED}",
     ),
 }
+_PRESENT = "Mean weight of the edges that have a value"
+_MEANS = {
+    "mean_weight": ("Mean weight", f"{_PRESENT}."),
+    "intra_hemispheric_weight": ("Intra-hemispheric weight", f"{_PRESENT}, within a hemisphere."),
+    "inter_hemispheric_weight": ("Inter-hemispheric weight", f"{_PRESENT}, between hemispheres."),
+    "node_weight": ("Node's mean weight", f"{_PRESENT}, at this node. Missing if there is none."),
+}
+
+_ON_POSITIVE = f" Paths use the positive weights alone.{_BY_WEIGHT}"
+_SIGNED_NODAL: dict[str, tuple[str, str]] = {
+    f"{name}_{sign}": (f"{sign.capitalize()} {name}", text.format(sign))
+    for name, text in {
+        "strength": "Summed size of the node's {} weights, scaled up for any missing edges.",
+        "participation": "How evenly the node's {} weight spreads over the modules, from 0 to 1.",
+        "clustering": f"{_CLUSTERING}, among the {{}} weights and by their size.",
+    }.items()
+    for sign in ("positive", "negative")
+}
+_SIGNED = {
+    **_SIGNED_NODAL,
+    "betweenness_positive": ("Betweenness", f"{_BETWEENNESS}.{_ON_POSITIVE}"),
+    **{
+        f"mean_{name}": (f"Mean {title.lower()}", f"{text} Averaged over the nodes with signal.")
+        for name, (title, text) in _SIGNED_NODAL.items()
+    },
+    "negative_share": ("Negative edges", "Share of the edges with a value that are below 0."),
+    "modularity_signed": (
+        "Signed modularity",
+        "Rubinov and Sporns's Q* of the modules that a seeded Louvain search finds. It rewards "
+        "positive weights within modules and, less strongly, negative ones between them.",
+    ),
+    "path_length_positive": ("Path length", _PATH + _ON_POSITIVE),
+    "global_efficiency_positive": ("Global efficiency", _GLOBAL + _ON_POSITIVE),
+}
+
+_TEXTS = _MEANS | _SIGNED | _UNSIGNED
+_NODAL = {*NODAL_MEASURES, *_SIGNED_NODAL, "betweenness_positive", "node_weight"}
 TITLES = {name: title for name, (title, _) in _TEXTS.items()}
 DESCRIPTIONS = {name: description for name, (_, description) in _TEXTS.items()}
+
+
+def measures_of(
+    kind: str | WeightKind, *, lengths: bool = False, headline: bool = False
+) -> tuple[str, ...]:
+    """The names of the measures that are defined for this kind of weight.
+
+    Parameters
+    ----------
+    lengths
+        Include those that need streamline lengths.
+    headline
+        Only the few global ones by which a method is judged on held-out people.
+    """
+    kind = WeightKind.named(kind)
+    if kind.is_signed:
+        every: tuple[str, ...] = (*_MEAN_WEIGHTS, *_SIGNED, UNREACHABLE_SHARE)
+        few: tuple[str, ...] = (
+            *_MEAN_WEIGHTS,
+            "mean_strength_positive",
+            "mean_strength_negative",
+            "path_length_positive",
+            "global_efficiency_positive",
+            "modularity_signed",
+            "mean_clustering_positive",
+        )
+    elif kind.is_amount:
+        every = tuple(_UNSIGNED)
+        few = (*SHEN_MEASURES_UNSCALED, "density", "mean_clustering_unscaled")
+    else:
+        # A sum of FA mostly counts the edges that are present, which no method changes.
+        every = (*_MEANS, *_UNSIGNED)
+        few = (
+            *_MEAN_WEIGHTS,
+            "path_length_inverse_weight",
+            "global_efficiency",
+            "modularity",
+            "mean_clustering_unscaled",
+        )
+    if headline:
+        return few
+    return tuple(name for name in every if lengths or name not in IN_MILLIMETRES.values())
+
+
+def is_nodal(measure: str) -> bool:
+    """Whether a measure has a value for each node, and not one for the scan."""
+    return measure in _NODAL
 
 
 def counted_once(names: Iterable[str]) -> list[str]:

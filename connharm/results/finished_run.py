@@ -71,7 +71,8 @@ class Results:
     @property
     def only_relative(self) -> bool:
         """Whether the graph tables lack the versions on the weights themselves."""
-        return self.has("graphscans") and "global_efficiency" not in self.tables["graphscans"]
+        columns = set(self.tables.get("graphscans", ()))
+        return RELATIVE["global_efficiency"] in columns and "global_efficiency" not in columns
 
     def has(self, table: str) -> bool:
         return table in self.tables and len(self.tables[table]) > 0

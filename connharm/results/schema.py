@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 import pandas as pd
 
-from connharm.graph import DESCRIPTIONS, NODAL_MEASURES
+from connharm.graph import DESCRIPTIONS, is_nodal
 from connharm.results.headline import FIGURES
 from connharm.results.table import Schema, Table
 
@@ -83,8 +83,8 @@ _SITE_EFFECT = {
     "statistic": "The F statistic of site; with two sites, the square of t.",
     "p": "Its p-value; missing where the measure is constant.",
 }
-_GLOBAL_COLUMNS = {name: text for name, text in DESCRIPTIONS.items() if name not in NODAL_MEASURES}
-_NODAL_COLUMNS = {name: DESCRIPTIONS[name] for name in NODAL_MEASURES}
+_GLOBAL_COLUMNS = {name: text for name, text in DESCRIPTIONS.items() if not is_nodal(name)}
+_NODAL_COLUMNS = {name: text for name, text in DESCRIPTIONS.items() if is_nodal(name)}
 _VAE_MEASURE = {
     "measure": (
         "The network measure, one of the twelve of Newlin et al. One that ends in _relative is of "

@@ -15,7 +15,7 @@ from scipy.stats.contingency import crosstab
 from connharm.errors import DataError, UsageError
 from connharm.evaluation import evaluate
 from connharm.evaluation.study import BUDGETS, Budget
-from connharm.graph import graph_measures
+from connharm.graph import graph_measures, measures_of
 from connharm.methods import fit_cohort, method_class
 from connharm.methods.gamma_glm import GammaGLM
 from connharm.results.schema import EVALUATION_TABLES
@@ -60,7 +60,8 @@ def test_full_fills_every_column_of_every_table():
     tables = evaluated(cohort, level="full")
     assert list(tables) == list(EVALUATION_TABLES)
     for name, rows in tables.items():
-        assert list(rows) == [*EVALUATION_TABLES[name].columns, *EVALUATION_TABLES[name].optional]
+        schema, measures = EVALUATION_TABLES[name], measures_of("amount", lengths=True)
+        assert list(rows) == [*schema.columns, *filter(measures.__contains__, schema.optional)]
         assert rows.drop(columns="remedy", errors="ignore").notna().any().all(), name
     assert not skipped(tables)
     assert one(tables["heldout"], method="tried", figure="site_auc").folds == 6

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from connharm.cohort import to_matrices
-from connharm.graph import DESCRIPTIONS, HEMISPHERIC_MEASURES, graph_measures
+from connharm.graph import HEMISPHERIC_MEASURES, graph_measures, measures_of
 from connharm.graph.communities import louvain
 from tests.graph.oracle import bctpy_measures, bctpy_unscaled
 
@@ -46,7 +46,7 @@ def assert_matches(weights, millimetres=None):
 )
 def test_random_graphs(kind, nodes, density):
     found = assert_matches(*random_scan(np.random.default_rng(nodes), kind, nodes, density))
-    assert {*found, *HEMISPHERIC_MEASURES} == DESCRIPTIONS.keys()
+    assert {*found, *HEMISPHERIC_MEASURES} == set(measures_of("amount", lengths=True))
 
 
 @pytest.mark.parametrize("kind", WEIGHTS)

@@ -9,7 +9,7 @@ import pytest
 from connharm import graph
 from connharm.cohort import to_matrices
 from connharm.errors import DataError, UsageError
-from connharm.graph import graph_measures, measures
+from connharm.graph import graph_measures, measures, networks
 from connharm.runtime import parallel
 from connharm.runtime.diskarray import DiskArray
 
@@ -48,7 +48,7 @@ def test_the_exported_names_are_what_comes_back(edges, lengths):
     assert set(result.per_scan) == {graph.UNREACHABLE_SHARE}.union(*lists)
     assert tuple(result.per_node) == graph.NODAL_MEASURES
     assert all(values.shape == (9, NODES) for values in result.per_node.values())
-    assert flat(result).keys() == graph.TITLES.keys() == measures._RECIPES.keys()
+    assert flat(result).keys() == set(graph.measures_of("amount", lengths=True))
 
 
 def test_hemispheric_strengths_leave_out_nodes_without_a_side(edges):
@@ -124,7 +124,7 @@ def test_each_measure_alone_equals_its_part_of_the_whole(edges, lengths):
 
 def test_global_measures_skip_the_costly_steps(edges, monkeypatch):
     for step in ("local_efficiency", "count_paths", "clustering", "assortativity", "rich_club"):
-        monkeypatch.delattr(measures, step)
+        monkeypatch.delattr(networks, step)
     result = graph_measures(edges, hemispheres=SIDES, measures=graph.SHEN_MEASURES)
     assert tuple(result.per_scan) == graph.SHEN_MEASURES
     assert not result.per_node
@@ -141,9 +141,9 @@ def test_units_scale_the_measures_that_have_them_and_change_nothing_else(edges, 
 
 
 def test_both_versions_share_one_search_for_paths(edges, monkeypatch):
-    searches = Mock(wraps=measures.shortest_distances), Mock(wraps=measures.local_efficiency)
-    monkeypatch.setattr(measures, "shortest_distances", searches[0])
-    monkeypatch.setattr(measures, "local_efficiency", searches[1])
+    searches = Mock(wraps=networks.shortest_distances), Mock(wraps=networks.local_efficiency)
+    monkeypatch.setattr(networks, "shortest_distances", searches[0])
+    monkeypatch.setattr(networks, "local_efficiency", searches[1])
     graph_measures(edges)
     assert [search.call_count for search in searches] == [1, 1]
 
