@@ -5,7 +5,7 @@ import json
 import logging
 import os
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -221,12 +221,14 @@ class GroupStore:
         write_whole(path, encode_tsv(table.rows))
         write_whole(dictionary, encode_json({"Description": table.description, **columns}))
 
-    def read_table(self, name: str) -> tuple[pd.DataFrame, dict[str, str]]:
-        """A table, and the description of each column."""
+    def read_table(
+        self, name: str, skip: Collection[str] = ()
+    ) -> tuple[pd.DataFrame, dict[str, str]]:
+        """A table without the columns to ``skip``, and the description of each column."""
         path, dictionary = self.table(name)
         columns = {k: v for k, v in read_own_json(dictionary).items() if isinstance(v, dict)}
         try:
-            rows = read_tsv(path, {key: entry["Format"] for key, entry in columns.items()})
+            rows = read_tsv(path, {key: entry["Format"] for key, entry in columns.items()}, skip)
             return rows, {key: columns[key]["Description"] for key in rows}
         except OSError, KeyError, ValueError:
             read_own(path)  # It may only not be fetched.

@@ -42,7 +42,7 @@ def check_output_folder(output: Path, bids_dir: Path) -> None:
     """Stop unless the folder is new, free of other datasets, or connharm's own."""
     folder, source = output.resolve(), bids_dir.resolve()
     remedy = "Choose another `output_dir`, such as `bids_dir`/derivatives/connharm."
-    if folder.is_relative_to(source) and source / "derivatives" not in folder.parents:
+    if _is_part_of(source, folder):
         raise OutputError(f"{str(output)!r} is part of the input, which is left as it is. {remedy}")
     existing = next(path for path in (folder, *folder.parents) if path.exists())
     if not existing.is_dir() or not os.access(existing, os.W_OK):
@@ -51,6 +51,18 @@ def check_output_folder(output: Path, bids_dir: Path) -> None:
     if not is_own_output(folder) and _holds_data(folder) and not is_own_output(folder):
         read_own(folder / DESCRIPTION)  # It may be ours after all, and only not fetched.
         raise OutputError(f"{str(output)!r} holds a dataset that connharm did not write. {remedy}")
+
+
+def _is_part_of(source: Path, folder: Path) -> bool:
+    """A plain folder of files may hold the output. A dataset has derivatives/ for that."""
+    if not folder.is_relative_to(source) or source / "derivatives" in folder.parents:
+        return False
+    around = [path for path in folder.parents if path.is_relative_to(source)]
+    return (
+        folder == source
+        or any(name.startswith("sub-") for name in folder.relative_to(source).parts)
+        or any((path / DESCRIPTION).exists() for path in around)
+    )
 
 
 def _holds_data(folder: Path) -> bool:

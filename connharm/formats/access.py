@@ -21,10 +21,13 @@ _LONGEST_POINTER = 1024
 
 
 @contextmanager
-def opening(path: Path) -> Iterator[int]:
-    """Check that a file is present and within the limit, yield its size, and explain failures."""
+def opening(path: Path, is_streamed: bool = False) -> Iterator[int]:
+    """Check that a file is present and within the limit, yield its size, and explain failures.
+
+    A file that ``is_streamed`` is never in memory whole, and may have any size.
+    """
     try:
-        yield _checked_size(path)
+        yield _checked_size(path, is_streamed)
     except ConnharmError, MemoryError:
         raise
     except PermissionError:
@@ -91,7 +94,7 @@ def check_expanded(path: Path, size: int) -> None:
         )
 
 
-def _checked_size(path: Path) -> int:
+def _checked_size(path: Path, is_streamed: bool) -> int:
     try:
         status = path.stat()
     except FileNotFoundError, NotADirectoryError:
@@ -101,7 +104,7 @@ def _checked_size(path: Path) -> int:
         raise MissingInputError(f"{path} {finding}. Check the path.") from None
     if not stat.S_ISREG(status.st_mode):
         raise MissingInputError(f"{path} is not a file. Check the path.")
-    if status.st_size > MAX_FILE_BYTES:
+    if status.st_size > MAX_FILE_BYTES and not is_streamed:
         raise LimitError(
             f"{path} takes {status.st_size / 2**20:,.0f} MiB, and the limit is "
             f"{MAX_FILE_BYTES // 2**20:,} MiB. Save what connharm needs to a file of its own."

@@ -7,7 +7,7 @@ import csv
 import io
 import re
 import struct
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +15,12 @@ import orjson
 
 from connharm.errors import DataError
 from connharm.formats.access import read_text
+
+NOT_FINITE = {
+    **dict.fromkeys(["", "n/a", "na", "nan", "-nan"], np.nan),
+    **dict.fromkeys(["inf", "+inf", "infinity"], np.inf),
+    "-inf": -np.inf,
+}
 
 _GROUP_MARKS = " '’\u00a0\u202f"
 # A point that cannot separate thousands.
@@ -117,6 +123,22 @@ def parse_plain_numbers(joined: str, delimiter: str) -> np.ndarray | None:
     numbers = np.empty(len(values))
     struct.pack_into(f"{len(values)}d", numbers.data, 0, *values)
     return numbers
+
+
+def parse_cells(cells: list[str], delimiter: str, place: Callable[[int], str]) -> np.ndarray:
+    """Read one scan's weights as they were written. ``place`` words where a bad cell is."""
+    distinct = set(cells)
+    numbers, ambiguous = parse_numbers(distinct, commas_nearby=delimiter == ";")
+    numbers |= {t: NOT_FINITE[t.lower()] for t in distinct if t.lower() in NOT_FINITE}
+    if len(numbers) == len(distinct):
+        return np.array([numbers[cell] for cell in cells])
+    position, cell = next((i, cell) for i, cell in enumerate(cells) if cell not in numbers)
+    finding = (
+        explain_ambiguity(cell)
+        if cell in ambiguous
+        else f"{cell[:40]!r} is not a number. Correct it, or make the file again."
+    )
+    raise DataError(f"{place(position)}: {finding}")
 
 
 def explain_ambiguity(text: str) -> str:

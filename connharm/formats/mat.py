@@ -4,7 +4,8 @@ import io
 import math
 import struct
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
@@ -25,7 +26,8 @@ _DSI_ENDINGS = (" r2r", " t2r")
 _HEADER_BYTES = 128
 _HEADER = b"MATLAB 5.0".ljust(124) + b"\x00\x01IM"
 _MATRIX, _COMPRESSED = 14, 15
-_DATA_TYPES = {1, 2, 3, 4, 5, 6, 7, 9, 12, 13, 16, 17, 18}
+_NUMBER_TYPES = dict(zip((1, 2, 3, 4, 5, 6, 7, 9, 12, 13), "bBhHiIfdqQ", strict=True))
+_DATA_TYPES = {*_NUMBER_TYPES, 16, 17, 18}
 _CELL, _STRUCT, _CHAR, _SPARSE, _OBJECT = 1, 2, 4, 5, 17
 _NUMERIC = range(6, 16)
 _COMPLEX = 0x800
@@ -35,7 +37,7 @@ _PEEK_BYTES = 1024
 
 def read_mat(source: MatrixSource) -> Connectome:
     """Read the variable named by the key; ``sc.NAME`` is a field of Connectome Mapper's struct."""
-    file = _MatFile(source.path)
+    file = MatFile(source.path)
     key = _stored_key(file, source.key)
     if key not in file.variables:
         return _read_connectome_mapper(file, key)
@@ -45,7 +47,7 @@ def read_mat(source: MatrixSource) -> Connectome:
         matrix.check_format()
         matrix = matrix.toarray()
     if prefix := _atlas_prefix(file, key):
-        return Connectome(matrix, _texts(file.load_recurring(prefix + _QSIRECON_LABELS)))
+        return Connectome(matrix, mat_texts(file.load_recurring(prefix + _QSIRECON_LABELS)))
     if key.startswith(_QSIRECON_PREFIX) and key.endswith(_QSIRECON_MATRIX):
         raise damaged(file.path, f"{key!r} has no region labels")
     if "name" in file.variables and (key == _DSI_MATRIX or key.endswith(_DSI_ENDINGS)):
@@ -55,13 +57,13 @@ def read_mat(source: MatrixSource) -> Connectome:
 
 def mat_contents(path: Path) -> list[Content]:
     """The matrices in a file, whose variables tell which program wrote it."""
-    file = _MatFile(path)
+    file = MatFile(path)
     if contents := _contents(file):
         return contents
     raise DataError(f"{path} holds no square matrix, only {quoted(file.variables)}. Make it again.")
 
 
-def _contents(file: _MatFile) -> list[Content]:
+def _contents(file: MatFile) -> list[Content]:
     if file.variables.get(_CMP_STRUCT, [()])[0] == (1, 1):
         fields = file.load(_CMP_STRUCT).dtype.names or ()
         return [Content(f"{_CMP_STRUCT}.{field}", field) for field in fields]
@@ -82,7 +84,7 @@ def _contents(file: _MatFile) -> list[Content]:
     return qsirecon or dsi_studio or plain
 
 
-def _atlas_prefix(file: _MatFile, name: str) -> str | None:
+def _atlas_prefix(file: MatFile, name: str) -> str | None:
     """The part of a QSIRecon variable's name that it shares with its atlas's labels."""
     if not name.endswith(_QSIRECON_MATRIX):
         return None
@@ -93,7 +95,7 @@ def _atlas_prefix(file: _MatFile, name: str) -> str | None:
     return None
 
 
-def _stored_key(file: _MatFile, key: str | None) -> str:
+def _stored_key(file: MatFile, key: str | None) -> str:
     """Find the key as this file's version of its producer spells it."""
     if key is not None and key.startswith(f"{_CMP_STRUCT}.") and _CMP_STRUCT in file.variables:
         return key
@@ -112,12 +114,12 @@ def _same_key(first: str, second: str) -> bool:
     return first.removeprefix(_QSIRECON_PREFIX) == second.removeprefix(_QSIRECON_PREFIX)
 
 
-def _squares(file: _MatFile) -> list[str]:
+def _squares(file: MatFile) -> list[str]:
     shapes = ((name, variable.shape) for name, variable in file.variables.items())
     return [name for name, shape in shapes if len(shape) == 2 and shape[0] == shape[1] > 1]
 
 
-def _lacking(file: _MatFile, key: str | None, stored: list[str]) -> DataError:
+def _lacking(file: MatFile, key: str | None, stored: list[str]) -> DataError:
     if key is None and stored:
         return DataError(f"{file.path} holds several matrices: {quoted(stored)}. Choose one.")
     return EmptyConnectomeError(
@@ -126,17 +128,17 @@ def _lacking(file: _MatFile, key: str | None, stored: list[str]) -> DataError:
     )
 
 
-def _read_connectome_mapper(file: _MatFile, key: str) -> Connectome:
+def _read_connectome_mapper(file: MatFile, key: str) -> Connectome:
     measures, field = file.load(_CMP_STRUCT), key.partition(".")[2]
     if field not in (measures.dtype.names or ()):
         raise _lacking(file, field, list(measures.dtype.names or ()))
     labels = None
     if "nodes" in file.variables:
-        labels = _texts(file.load_recurring("nodes")["dn_name"].item())
+        labels = mat_texts(file.load_recurring("nodes")["dn_name"].item())
     return Connectome(measures[field].item(), labels)
 
 
-def _texts(array: Any) -> tuple[str, ...]:
+def mat_texts(array: Any) -> tuple[str, ...]:
     """The strings of a cell array, or of a character matrix, which pads them with spaces."""
     if array.dtype != object:
         return tuple(str(text).strip() for text in array.ravel().tolist())
@@ -153,9 +155,10 @@ class _Variable(NamedTuple):
     shape: tuple[int, ...]
     offset: int = 0
     size: int = 0
+    is_numeric: bool = True
 
 
-class _MatFile:
+class MatFile:
     """The names and shapes of a file's variables, each of which can then be loaded.
 
     ``scipy.io.loadmat`` trusts the sizes and type codes in a version 5 file, so a damaged one can
@@ -165,6 +168,8 @@ class _MatFile:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        # MATLAB's tables and strings, which only MATLAB can decode.
+        self.objects: list[str] = []
         with path.open("rb") as file:
             header = file.read(_HEADER_BYTES)
             self._is_version_4 = 0 in header[:4]
@@ -190,6 +195,29 @@ class _MatFile:
         """Load a variable that most files have alike, such as labels. Do not change the result."""
         return self.load(name) if self._is_version_4 else _decode_once(self._element(name), name)
 
+    @contextmanager
+    def streaming(self, name: str) -> Iterator[tuple[Callable[[int], bytes], np.dtype]]:
+        """Yield what reads the next bytes of a numeric variable's values, and their type."""
+        if self._is_version_4:
+            values = self.load(name)
+            yield io.BytesIO(values.tobytes("F")).read, values.dtype
+            return
+        with self.path.open("rb") as file:
+            file.seek(self.variables[name].offset)
+            read: Callable[[int], bytes] = file.read
+            if is_compressed := read(8)[0] == _COMPRESSED:
+                read = _inflating(file)
+                read(8)
+            if struct.unpack("<8xI4x", read(16))[0] & _COMPLEX:
+                raise ValueError("a variable holds complex numbers")
+            for _ in ("shape", "name"):
+                kind, size = struct.unpack("<II", read(8))
+                read(0 if kind >> 16 else min(size + -size % 8, _PEEK_BYTES))
+            kind, size = struct.unpack("<II", read(8))
+            yield read, np.dtype(_NUMBER_TYPES[kind])
+            if is_compressed:
+                read(8)  # Beyond any padding, so that the checksum is compared.
+
     def _walk(self, file: BinaryIO) -> Iterator[tuple[str, _Variable]]:
         end = file.seek(0, io.SEEK_END)
         offset = _HEADER_BYTES
@@ -202,9 +230,12 @@ class _MatFile:
             if kind == _COMPRESSED:
                 start = zlib.decompressobj().decompress(start[8 : 8 + size], _PEEK_BYTES)
             parts = _parts(memoryview(start)[8:])
-            if next(parts)[1][0] != _OBJECT:  # MATLAB's tables and strings have no shape here.
+            if (mat_class := next(parts)[1][0]) == _OBJECT:
+                self.objects.append(bytes(next(parts)[1]).decode("latin-1"))
+            else:
                 (_, shape), (_, name) = next(parts), next(parts)
-                yield bytes(name).decode("latin-1"), _Variable(_shape(shape), offset, 8 + size)
+                variable = _Variable(_shape(shape), offset, 8 + size, mat_class in _NUMERIC)
+                yield bytes(name).decode("latin-1"), variable
             offset += 8 + size
 
     def _element(self, name: str) -> bytes:
@@ -222,6 +253,22 @@ class _MatFile:
         if not inflater.eof or len(body) != size:
             raise damaged(self.path, f"{name!r} is not of the size that it declares")
         return tag + body
+
+
+def _inflating(file: BinaryIO) -> Callable[[int], bytes]:
+    inflater = zlib.decompressobj()
+
+    def read(size: int) -> bytes:
+        pieces = []
+        while size and not inflater.eof:
+            packed = inflater.unconsumed_tail or file.read(io.DEFAULT_BUFFER_SIZE)
+            pieces.append(inflater.decompress(packed, size))
+            if not packed and not pieces[-1]:
+                raise ValueError("it is cut short")
+            size -= len(pieces[-1])
+        return b"".join(pieces)
+
+    return read
 
 
 def _version_4_variables(path: Path) -> dict[str, _Variable]:

@@ -19,10 +19,10 @@ from connharm.formats.connectome import (
     fill_matrix,
 )
 from connharm.formats.delimited import (
-    explain_ambiguity,
+    NOT_FINITE,
     guarded,
     is_number,
-    parse_numbers,
+    parse_cells,
     parse_plain_numbers,
     rank_delimiters,
     read_lines,
@@ -32,11 +32,6 @@ from connharm.formats.delimited import (
 
 # Fewer rising whole numbers than this may well be weights, rather than node numbers.
 _UNMISTAKABLE_RUN = 5
-_NOT_FINITE = {
-    **dict.fromkeys(["", "n/a", "na", "nan", "-nan"], np.nan),
-    **dict.fromkeys(["inf", "+inf", "infinity"], np.inf),
-    "-inf": -np.inf,
-}
 _EDGE_LIST_HEADERS = {("source", "target"), ("from", "to"), ("i", "j"), ("node1", "node2")}
 _FILLERS = " \t,;\u00a0"
 _HEAD_CHARACTERS = 2**20
@@ -150,19 +145,11 @@ class _Grid:
         return [line.split(self.delimiter, index + 1)[index].strip() for line in self.lines]
 
     def _written_numbers(self, cells: list[str], skip: int) -> np.ndarray:
-        distinct = set(cells)
-        numbers, ambiguous = parse_numbers(distinct, commas_nearby=self.delimiter == ";")
-        numbers |= {t: _NOT_FINITE[t.lower()] for t in distinct if t.lower() in _NOT_FINITE}
-        if len(numbers) == len(distinct):
-            return np.array([numbers[cell] for cell in cells])
-        position, cell = next((i, cell) for i, cell in enumerate(cells) if cell not in numbers)
-        row, column = divmod(position, self.width - skip)
-        finding = (
-            explain_ambiguity(cell)
-            if cell in ambiguous
-            else f"{cell[:40]!r} is not a number. Correct it, or make the file again."
-        )
-        raise DataError(f"{self.path}, row {row + 1}, column {column + 1}: {finding}")
+        def place(position: int) -> str:
+            row, column = divmod(position, self.width - skip)
+            return f"{self.path}, row {row + 1}, column {column + 1}"
+
+        return parse_cells(cells, self.delimiter, place)
 
 
 def _read_grid(path: Path) -> _Grid:
@@ -258,7 +245,7 @@ def _check_lines(grid: _Grid) -> None:
 
 def _is_value(cell: str) -> bool:
     """Whether a cell holds a number or marks the lack of one, as opposed to a name."""
-    return cell.isdigit() or cell.lower() in _NOT_FINITE or is_number(cell)
+    return cell.isdigit() or cell.lower() in NOT_FINITE or is_number(cell)
 
 
 def _from_square(grid: _Grid) -> Connectome:

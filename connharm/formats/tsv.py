@@ -3,7 +3,7 @@
 import csv
 import io
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -50,10 +50,17 @@ def _cells(values: pd.Series) -> list:
     return printed[1:-1].decode().replace("null", MISSING).split(",")
 
 
-def read_tsv(path: Path, formats: Mapping[str, str]) -> pd.DataFrame:
+def read_tsv(path: Path, formats: Mapping[str, str], skip: Collection[str] = ()) -> pd.DataFrame:
     """Read what `encode_tsv` wrote. A column without a format is text."""
     dtypes = defaultdict(lambda: "str", {guarded(n): _DTYPES[kind] for n, kind in formats.items()})
-    rows = pd.read_csv(path, sep="\t", dtype=dtypes, keep_default_na=False, na_values=[MISSING])
+    rows = pd.read_csv(
+        path,
+        sep="\t",
+        dtype=dtypes,
+        keep_default_na=False,
+        na_values=[MISSING],
+        usecols=lambda name: unguarded(name) not in skip,
+    )
     for name in rows.select_dtypes("str"):
         texts = rows[name].dropna().unique()
         if changed := {text: plain for text in texts if (plain := unguarded(text)) != text}:

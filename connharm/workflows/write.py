@@ -26,7 +26,7 @@ from connharm.bids.derivatives import (
 from connharm.bids.output_dataset import locked
 from connharm.bids.ownership import Ledger, group_ledger
 from connharm.catalogue import desc_label
-from connharm.cohort import to_matrices
+from connharm.cohort import SCAN, to_matrices
 from connharm.errors import MissingInputError
 from connharm.formats.text import encode_relmat_tsv
 from connharm.formats.tsv import encode_tsv
@@ -39,6 +39,7 @@ from connharm.workflows.options import for_command_line
 from connharm.workflows.plan import Plan, node_table_path
 from connharm.workflows.record import run_record, run_tables, withheld
 from connharm.workflows.saved_model import mask_settings
+from connharm.workflows.scan_columns import ScanColumns
 
 if TYPE_CHECKING:
     from connharm.methods import Harmonizer
@@ -212,9 +213,15 @@ def write_results(
 ) -> None:
     tables = tables | run_tables(loaded, models)
     ledger.claim([path for name in tables for path in group.table(name)])
+    about, joined = ScanColumns(loaded, models), {}
     for name, table in tables.items():
-        group.write_table(name, table.reworded(for_command_line))
-    write_whole(group.record, encode_json(run_record(loaded, models) | {"tables": list(tables)}))
+        table = table.reworded(for_command_line)
+        # Scans that were left out have no covariates in the cohort.
+        if SCAN in table.rows and name != "excluded":
+            table, joined[name] = about.joined_to(table)
+        group.write_table(name, table)
+    written = {"tables": list(tables), "joined_columns": joined}
+    write_whole(group.record, encode_json(run_record(loaded, models) | written))
 
 
 def write_report(group: GroupStore, ledger: Ledger) -> MethodsText:
@@ -241,7 +248,9 @@ def _read_results(
         raise MissingInputError(f"{str(group.record)!r} has gone. Run the group level again.")
     tables, dictionaries = {}, {}
     for name in record["tables"]:
-        tables[name], dictionaries[name] = group.read_table(name)
+        # A covariate must not pass for a result that has its name.
+        joined = record.get("joined_columns", {}).get(name, ())
+        tables[name], dictionaries[name] = group.read_table(name, skip=joined)
     return record, tables, dictionaries
 
 
