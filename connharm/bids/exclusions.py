@@ -19,14 +19,16 @@ from connharm.bids.participant_tables import (
 from connharm.cohort import SCAN
 from connharm.errors import DataError, UsageError, itemized, near_match, quoted
 from connharm.formats.delimited import read_lines
-from connharm.formats.sheets import is_sheet, read_sheet
+from connharm.formats.sheets import fold, is_sheet, read_sheet
 
 logger = logging.getLogger(__name__)
 
 _ID_COLUMNS = (SCAN, "scan", *PERSON_COLUMNS)
 _REASON_COLUMNS = ("reason", "reasons", "exclusion_reason", "why", "comment", "note", "notes")
-# With one of these, a table may also list scans that are to stay.
-_VERDICT_COLUMNS = ("exclude", "excluded", "include", "included", "keep", "pass", "passed", "qc")
+# In place of a reason, one of these may mean a session, or that the scan is to stay.
+_NO_REASON = re.compile(
+    r"(sub|ses|run|acq)-.*|[\d.]+|pass(ed)?|ok(ay)?|good|keep|included?|no|false"
+)
 _LINE = re.compile(r'"?([^\s,;:#"]+)"?[\s,;:#]*(.*)')
 
 
@@ -45,6 +47,11 @@ class Exclusion(NamedTuple):
         if not re.search(r"[_/][a-z]+-", name):
             entities = {"sub": name.removeprefix("sub-")}
         reason = reason.strip(' \t,;"')
+        if _NO_REASON.fullmatch(reason.casefold()):
+            raise DataError(
+                f"{file} has {reason[:30]!r} where the reason for {text!r} belongs. List only the "
+                "scans to leave out, one per line, and name a session as in sub-01_ses-2."
+            )
         return cls(text, entities, "" if reason.lower() in BLANKS else reason, file)
 
 
@@ -121,26 +128,19 @@ def _read(argument: str) -> list[Exclusion]:
     if is_sheet(path, _ID_COLUMNS):
         return _read_table(path)
     lines = (_LINE.fullmatch(line.strip()) for line in read_lines(path))
-    return [_of_line(path, *line.groups()) for line in lines if line]
-
-
-def _of_line(path: Path, label: str, rest: str) -> Exclusion:
-    if re.match(r'"?(sub|ses|run|acq)-', rest):
-        raise DataError(
-            f"{path} has {rest[:30]!r} where the reason for {label!r} belongs. Give one label per "
-            "line, such as sub-01_ses-2, or add a header with participant_id and session_id."
-        )
-    return Exclusion.of(label, rest, path)
+    return [Exclusion.of(line[1], line[2], path) for line in lines if line]
 
 
 def _read_table(path: Path) -> list[Exclusion]:
     sheet = read_sheet(path, _ID_COLUMNS, "'participant_id'")
-    if (verdict := sheet.find(*_VERDICT_COLUMNS)) is not None and len({*sheet.column(verdict)}) > 1:
-        raise DataError(
-            f"{path} has a column {sheet.header[verdict]!r}, so it may list scans that are to "
-            "stay. Keep only the rows to leave out, without that column."
-        )
     keys = {"ses": SESSION_COLUMNS} | {key: (key,) for key in ENTITY_COLUMNS}
+    known = {*_ID_COLUMNS, *SESSION_COLUMNS, *ENTITY_COLUMNS, *_REASON_COLUMNS, "site"}
+    if others := [name for name in sheet.header if fold(name) not in known]:
+        raise DataError(
+            f"{path} has the columns {quoted(others)}, which may mean that some of its scans are "
+            "to stay. Keep only the rows to leave out, and the columns participant_id, session_id, "
+            "run, acq and reason."
+        )
     narrower = {key: labels_in(sheet, sheet.find(*names), key) for key, names in keys.items()}
     because = sheet.find(*_REASON_COLUMNS)
     requests = []

@@ -32,7 +32,7 @@ def check_covariates(
     for column in (name for name in columns if name in scans):
         if kind_of(column) == SEX:
             yield from _check_sex(scans[column], design, sexes)
-        elif not isinstance(scans[column].dtype, pd.CategoricalDtype):
+        if not isinstance(scans[column].dtype, pd.CategoricalDtype):
             values = np.asarray(pd.to_numeric(scans[column], errors="coerce"), dtype=float)
             values = pd.Series(values, name=column)[np.isfinite(values)]
             check = _check_ages if kind_of(column) == AGE else _check_codes

@@ -1,7 +1,8 @@
 """Refusing to harmonize a disease effect away along with the sites that it is confounded with."""
 
 import re
-from collections.abc import Collection, Iterator
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
 
 import numpy as np
 import pandas as pd
@@ -12,7 +13,7 @@ from connharm.cohort import PERSON, SCAN, SESSION
 from connharm.design.columns import level_text
 from connharm.design.disclosure import without_rare_levels
 from connharm.design.matrix import Design
-from connharm.design.terms import DEFAULT_TERMS, is_diagnosis_like, parse_condition
+from connharm.design.terms import is_diagnosis_like, parse_condition
 from connharm.errors import itemized, quoted
 from connharm.stats import SIGNIFICANCE
 
@@ -22,9 +23,10 @@ Totals = dict[str, dict[str, float]]
 
 MOST_LEVELS = 20
 TOLERATED_LOSS = 0.02
+CONTROL = "control"
 
 # These name a diagnosis in some studies, and a wave or a source in others.
-_MAYBE_DIAGNOSIS = re.compile("(study|research|subject)?(cohort|phenotype|arm|class|category|type)")
+_MAYBE_DIAGNOSIS = re.compile("(study|research|subject)?(cohort|phenotype|arm|class|category)")
 _CONTROL = re.compile(
     "healthy.*|(normal|typical|(age)?matched)?controls?|ctrl|ctl|hc|hv|tdc|typicallydeveloping"
     "|neurotypical|unaffected"
@@ -42,8 +44,11 @@ def _means(pattern: re.Pattern[str], level: object) -> bool:
     return bool(pattern.fullmatch(re.sub(r"[\W_]", "", level_text(level).casefold())))
 
 
-def is_diagnosis(values: pd.Series, site: np.ndarray) -> bool:
-    """Whether a column tells patients from controls, by its name or by its values."""
+def is_diagnosis(values: pd.Series, site: np.ndarray, is_added: bool = False) -> bool:
+    """Whether a column tells patients from controls, by its name or by its values.
+
+    A site that ``is_added`` has no others beside it to show what a doubtful column is.
+    """
     name, levels = str(values.name), values.dropna().unique()
     if name in (PERSON, SESSION, SCAN) or not 0 < len(levels) <= MOST_LEVELS:
         return False
@@ -54,27 +59,34 @@ def is_diagnosis(values: pd.Series, site: np.ndarray) -> bool:
         return True
     has_disease = any(map(is_diagnosis_like, words))
     if _means(_MAYBE_DIAGNOSIS, name):
-        return has_disease or values.groupby(site).nunique().max() > 1
+        return is_added or has_disease or values.groupby(site).nunique().max() > 1
     return has_disease and any(_means(_NONE, word) for word in words)
 
 
-def people_by_site(scans: pd.DataFrame, design: Design, protected: Collection[str]) -> PeopleBySite:
+def people_by_site(
+    scans: pd.DataFrame, design: Design, protected: Collection[str], is_added: bool = False
+) -> PeopleBySite:
     """Count people by site in each diagnosis that is not protected."""
     counts: PeopleBySite = {}
     for column in scans:
-        if column in protected or not is_diagnosis(scans[column], design.site):
+        if column in protected or not is_diagnosis(scans[column], design.site, is_added):
             continue
-        codes, values = pd.factorize(scans[column].array)
-        if len(values) == 1 and (codes < 0).any():
-            # Tables often name the patients' diagnosis, and leave the controls' blank.
-            codes, values = np.abs(codes), [*values, "n/a"]
+        levels = scans[column].astype(object).map(_level, na_action="ignore")
+        # Tables often name the patients' diagnosis, and leave it blank for the controls.
+        is_blank_site = levels.groupby(design.site).transform("count") == 0
+        levels = levels.mask(is_blank_site | (levels.isna() & (levels.nunique() == 1)), CONTROL)
         counts[column] = {
-            level_text(value): np.bincount(
-                design.site, design.person_share * (codes == code), len(design.sites)
+            level: np.bincount(
+                design.site, design.person_share * (levels == level), len(design.sites)
             ).tolist()
-            for code, value in enumerate(values)
+            for level in levels.dropna().unique()
         }
     return counts
+
+
+def _level(value: object) -> str:
+    """Sites have many words for a control, which are one group."""
+    return CONTROL if _means(_CONTROL, value) or _means(_NONE, value) else level_text(value)
 
 
 def totals(counts: PeopleBySite) -> Totals:
@@ -88,29 +100,28 @@ def totals(counts: PeopleBySite) -> Totals:
 def with_fitted_people(counts: PeopleBySite, earlier: Totals, fit_on: str | None) -> PeopleBySite:
     """Add a model's fitted people as one more site.
 
-    Where the model knows nothing of a column, its people count as controls: the level that says
-    so, or the one that ``fit_on`` chose, or else none of these.
+    Where the model knows nothing of a column, its people count as controls. A bare code that
+    ``fit_on`` chose is taken to be theirs.
     """
     joint: PeopleBySite = {}
     chosen = parse_condition(fit_on)[0] if fit_on else None
     for column, levels in counts.items():
-        controls = [
-            level
-            for level in levels
-            if _means(_CONTROL, level)
-            or _means(_NONE, level)
-            or (column == chosen and not _means(_PATIENT, level))
-        ]
-        people = sum(map(sum, levels.values()))
-        known = earlier.get(column) or {next(iter(controls), "control"): people}
+        known: dict[str, float] = defaultdict(float)
+        for level, people in earlier.get(column, {}).items():
+            known[_level(level)] += people
+        if not known:
+            code = next(iter(levels))
+            is_chosen_code = column == chosen and (len(code) == 1 or code.isdecimal())
+            known[code if is_chosen_code else CONTROL] = sum(map(sum, levels.values()))
         nobody = [0.0] * len(next(iter(levels.values())))
         joint[column] = {
-            level: [*levels.get(level, nobody), known.get(level, 0.0)] for level in levels | known
+            level: [*levels.get(level, nobody), known.get(level, 0.0)]
+            for level in [*levels, *known]
         }
     return joint
 
 
-def check_balance(counts: PeopleBySite, is_added: bool) -> Iterator[Failure]:
+def check_balance(counts: PeopleBySite, terms: Sequence[str], is_added: bool) -> Iterator[Failure]:
     """Fail if site predicts a diagnosis, since that share of its effect would be removed."""
     losses = {column: _loss(np.array([*levels.values()])) for column, levels in counts.items()}
     if unbalanced := [column for column, loss in losses.items() if loss > TOLERATED_LOSS]:
@@ -128,7 +139,7 @@ def check_balance(counts: PeopleBySite, is_added: bool) -> Iterator[Failure]:
                 ],
             ),
             f"Learn from the controls alone (`fit_on={first + '=VALUE'!r}`), {keep} "
-            f"(`preserve={[*DEFAULT_TERMS, first]}`), or say that it is no diagnosis "
+            f"(`preserve={[*terms, first]}`), or say that it is no diagnosis "
             f"(`ignore_columns={[first]}`).",
         )
 

@@ -5,6 +5,7 @@ order of magnitude. In six clean cohorts, two sites' mean matrices never had a r
 under 0.70, nor totals more than threefold apart.
 """
 
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -21,12 +22,15 @@ from connharm.runtime.parallel import map_tasks
 from connharm.stats import correlations, ranks, ratio
 from connharm.wording import fixed, number
 
+logger = logging.getLogger(__name__)
+
 SAMPLED_SCANS = 16
 # The strongest half of all possible edges, the strongest quarter, and so on.
 STRONGEST_SHARES = 0.5 ** np.arange(1, 8)
 RANK_STEPS = 16
 
 LEAST_AGREEMENT, GOOD_AGREEMENT = 0.5, 0.9
+LEAST_AMONG_PRESENT = 0.2
 # With fewer edges, chance alone can make two sites disagree.
 FEWEST_EDGES = 45
 # Asymmetries are opposite if they correlate below minus the first, and the second over √edges.
@@ -35,10 +39,14 @@ MIRRORED, MIRRORED_BY_CHANCE = 0.2, 6
 BETTER_FIT = 1.5
 # Tracking ten times as many streamlines is a site effect like any other.
 MOST_FACTOR = 30
+# A saved model's correction is fixed, so its own sites must stay near what it knows of them. It
+# takes this many scans to tell such a change from a failed scan.
+MOST_DRIFT, FEWEST_TO_COMPARE = 4, 3
 # A square root halves the range of the log weights, and a logarithm leaves a quarter or less.
 LEAST_RANGE = 0.4
 
 BINARY = "is binary"
+_SHARES = " If one can only give shares of its total, give every site those (`normalize='total'`)."
 THE_MODEL = "the model's scans"
 
 
@@ -209,6 +217,11 @@ def _disorder(found: np.ndarray, expected: np.ndarray, labels: Sequence[str]) ->
             return f"{seen}, but of {fixed(best)} if {name}"
     if given < LEAST_AGREEMENT:
         return f"{seen}, where sites usually reach 0.7"
+    # Weights that were masked before they came here agree on their zeros, whatever their order.
+    inside = expected > expected.min()
+    among = correlations(found[inside, None], expected[inside, None])[0]
+    if inside.sum() >= FEWEST_EDGES and among < LEAST_AMONG_PRESENT:
+        return f"{seen}, but only of {fixed(among)} over the edges that are present"
     limit = max(MIRRORED, MIRRORED_BY_CHANCE / np.sqrt(len(found)))
     if (shared := _shared_asymmetry(found, expected)) < -limit:
         return (
@@ -269,20 +282,25 @@ def check_units(profiles: Sequence[Profile], baseline: Baseline | None) -> Itera
     else:
         known, votes = dict(baseline.magnitudes), np.ones(len(baseline.magnitudes))
     if not known:
+        logger.info("The model's file records no totals, so the weights' units cannot be checked.")
         return
     usual, problems = _usual_site(known, votes), []
     for profile in profiles:
         peer = profile.site if baseline and profile.site in known else usual
         # One scan cannot show that all of its site's have one sum.
         ours = profile.magnitude if profile.scans > 1 else _like(profile.magnitude, known[peer])
-        if seen := _other_units(ours, known[peer], THE_MODEL if baseline else f"those of {peer!r}"):
+        has_drifted = baseline and peer == profile.site and profile.scans >= FEWEST_TO_COMPARE
+        whose = THE_MODEL if baseline else f"those of {peer!r}"
+        if seen := _other_units(
+            ours, known[peer], whose, MOST_DRIFT if has_drifted else MOST_FACTOR
+        ):
             problems.append(f"{profile.site!r}: {seen}")
     if problems:
         yield Failure(
             "units",
             itemized("These sites' weights seem to be in other units:", problems),
-            "Ask each site for the same measure, neither normalised nor transformed. If one can "
-            "only give shares of its total, give every site those (`normalize='total'`).",
+            "Ask each site for the same measure in the same unit, neither normalised nor "
+            "transformed." + _SHARES * (baseline is None),
         )
 
 
@@ -299,7 +317,7 @@ def _usual_site(magnitudes: Mapping[str, Magnitude], votes: np.ndarray) -> str:
     return list(magnitudes)[order[np.argmax(votes[order].cumsum() > votes.sum() / 2)]]
 
 
-def _other_units(ours: Magnitude, theirs: Magnitude, whose: str) -> str | None:
+def _other_units(ours: Magnitude, theirs: Magnitude, whose: str, factor: float) -> str | None:
     totals = f"A typical scan totals {number(ours.total)}, against {number(theirs.total)}"
     if ours.form != theirs.form:
         if ours.form:
@@ -310,12 +328,12 @@ def _other_units(ours: Magnitude, theirs: Magnitude, whose: str) -> str | None:
     both = both[:, (both > 0).all(axis=0)][:, 1:]
     if both.shape[1] > 2 and ours.form != BINARY:
         ranges = both[:, -1] / both[:, 0]
-        if np.log(ranges).min() < LEAST_RANGE * np.log(ranges).max():
+        if ranges.max() > 2 and np.log(ranges).min() < LEAST_RANGE * np.log(ranges).max():
             whose_logs = "it" if ranges.argmin() == 0 else "they"
             return (
                 f"its strong edges weigh {number(ranges[0])} times its middling ones, against "
                 f"{number(ranges[1])} in {whose}, as if {whose_logs} held logarithms. {totals}"
             )
-    if max(ours.total, theirs.total) > MOST_FACTOR * min(ours.total, theirs.total):
+    if max(ours.total, theirs.total) > factor * min(ours.total, theirs.total):
         return f"its weights are of another size than {whose}. {totals}"
     return None

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from connharm.checks.failure import Failure
-from connharm.checks.profiles import Baseline, Profile, sampled
+from connharm.checks.profiles import FEWEST_TO_COMPARE, Baseline, Profile, sampled
 from connharm.cohort import is_triangle, to_edges, to_matrices
 from connharm.design.columns import scan_name
 from connharm.design.matrix import Design
@@ -30,7 +30,8 @@ FEWEST_VALUES, FEWEST_CONNECTIONS = 10, 100
 MOST_WEIGHT, LEAST_WEIGHT, LEAST_CONNECTIONS, LEAST_LIKENESS = 4, 1 / 3, 0.6, 0.5
 OUTLYING = 3.5
 TELLING_LIKENESS = 0.4
-FEWEST_TO_COMPARE = 3
+# Two batches, each with this share of a site's scans, may not be this many times apart.
+BATCH_SHARE, BATCH_FACTOR = 0.35, 8
 # A lesion spares some regions, even where it takes a hemisphere. A failure weakens them all.
 SPARED_REGIONS, SPARED_WEIGHT, SPARED_CONNECTIONS = 0.45, 0.4, 0.8
 
@@ -168,43 +169,77 @@ def _copies(original: dict[int, int], scans: pd.DataFrame, design: Design) -> Fa
     )
 
 
-def failed_scans(amounts: EdgeArray, design: Design, traits: Traits) -> dict[int, str]:
-    """Why each scan that is far from the rest of its site looks like a failure, by position."""
+def check_batches(scans: pd.DataFrame, design: Design, traits: Traits) -> Iterator[Failure]:
+    """Find the sites with so many odd scans that the median cannot say which are sound."""
+    for site, rows in zip(design.sites, design.site_rows, strict=True):
+        fewest = max(2, int(np.ceil(BATCH_SHARE * len(rows))))
+        if len(rows) < 2 * fewest:
+            continue
+        ranked = rows[np.argsort(traits.total[rows])]
+        steps = ratio(traits.total[ranked[1:]], traits.total[ranked[:-1]])
+        cut = fewest + np.nan_to_num(steps[fewest - 1 : len(rows) - fewest], nan=np.inf).argmax()
+        usual = np.quantile(traits.likeness[rows], 1 - BATCH_SHARE, method="higher")
+        unlike = rows[traits.likeness[rows] < LEAST_LIKENESS * usual]
+        if not steps[cut - 1] < BATCH_FACTOR:
+            check, odd = "units", ranked[:cut]
+            how = f"weigh at most {percent(1 / steps[cut - 1])} of the others"
+        elif usual > TELLING_LIKENESS and len(unlike) >= fewest:
+            check, odd, how = "node-order", unlike, "have other strong edges than the rest"
+        else:
+            continue
+        names = quoted((scan_name(scans, row) for row in np.sort(odd)), most=50)
+        yield Failure(
+            check,
+            f"Site {site!r} holds two kinds of scan. {len(odd)} of its {len(rows)} {how}: {names}.",
+            "Make them all in the same way, name the two batches as two sites, or leave the wrong "
+            "ones out (`exclude`).",
+        )
+
+
+def failed_scans(
+    amounts: EdgeArray, design: Design, traits: Traits, divisors: np.ndarray
+) -> dict[int, str]:
+    """Why each scan that is far from the rest of its site looks like a failure, by position.
+
+    Normalising by ``divisors`` mends a scan that is too large, but only hides a faint one.
+    """
     if amounts.shape[1] < FEWEST_VALUES:
         return {}
     tiny = np.finfo(float).tiny
-    logs = np.log(np.maximum(np.column_stack(traits[:3]), tiny))
+    logs = np.log(np.maximum(np.column_stack([*traits[:3], traits.total * divisors]), tiny))
     # Where weights hardly favour some edges, as those of FA, no scan can be unlike the rest.
     logs[:, 2] *= np.median(traits.likeness) > TELLING_LIKENESS
     offsets, deviations = robust_deviations(logs, design.site)
     is_judged = design.scans_per_site[design.site, None] >= FEWEST_TO_COMPARE
     with np.errstate(over="ignore"):
         relative = np.exp(offsets)
-    weight, connections, likeness = np.where(
+    weight, connections, likeness, as_read = np.where(
         is_judged & (abs(deviations) > OUTLYING), relative, 1
     ).T
-    is_faint = (weight < LEAST_WEIGHT) | (connections < LEAST_CONNECTIONS)
+    is_faint = (np.minimum(weight, as_read) < LEAST_WEIGHT) | (connections < LEAST_CONNECTIONS)
     for site in np.unique(design.site[is_faint]):
         rows = np.flatnonzero(is_faint & (design.site == site))
-        is_faint[rows] = ~_are_lesioned(amounts, rows, design.site_rows[site])
+        is_faint[rows] = ~_are_lesioned(amounts, divisors, rows, design.site_rows[site])
     reasons = {}
     for row in np.flatnonzero(is_faint | (weight > MOST_WEIGHT) | (likeness < LEAST_LIKENESS)):
         if is_faint[row] or weight[row] > MOST_WEIGHT:
-            reasons[int(row)] = _against_usual(*relative[row, :2])
+            reasons[int(row)] = _against_usual(*relative[row, [3 if as_read[row] < 1 else 0, 1]])
         else:
             reasons[int(row)] = "its strong edges are not the usual ones, as in another node order"
     return reasons
 
 
-def _are_lesioned(amounts: EdgeArray, rows: np.ndarray, site: np.ndarray) -> np.ndarray:
+def _are_lesioned(
+    amounts: EdgeArray, divisors: np.ndarray, rows: np.ndarray, site: np.ndarray
+) -> np.ndarray:
     """Whether each scan is nearly as usual among the regions in which it has lost least."""
     if not is_triangle(amounts.shape[1]):
         return np.zeros(len(rows), bool)
-    usual = np.asarray(amounts[sampled(site)])
+    usual = np.asarray(amounts[sampled(site)]) * divisors[sampled(site), None]
     usual_degrees = to_matrices((usual > 0).mean(axis=0)).sum(axis=0)
     lesioned = []
     for row in rows:
-        scan = np.asarray(amounts[[row]])
+        scan = np.asarray(amounts[[row]]) * divisors[row]
         kept = np.nan_to_num(ratio(to_matrices(scan[0] > 0).sum(axis=0), usual_degrees))
         is_spared = kept >= np.quantile(kept, 1 - SPARED_REGIONS, method="higher")
         ours, theirs = (each[:, to_edges(np.outer(is_spared, is_spared))] for each in (scan, usual))

@@ -15,6 +15,7 @@ from connharm.checks.failure import Failure, enforce
 from connharm.checks.profiles import Baseline, check_node_order, check_units, profiles_of
 from connharm.checks.scans import (
     Traits,
+    check_batches,
     check_duplicates,
     failed_scans,
     lone_failures,
@@ -24,6 +25,7 @@ from connharm.cohort import Cohort
 from connharm.design import Design, people_of, rows_where
 from connharm.design.columns import levels_of, scan_name
 from connharm.design.ranges import Bounds
+from connharm.design.terms import columns_of
 from connharm.errors import itemized
 
 logger = logging.getLogger(__name__)
@@ -55,15 +57,16 @@ class Screening:
 
     Attributes
     ----------
-    preserved, protected
-        The columns that the model reads, and all that may differ between sites. The latter is
-        None if diagnoses do not matter.
+    terms
+        Those that the model preserves.
+    protected
+        The columns that may differ between sites, or None if diagnoses do not matter.
     """
 
     site: str
     accept: Collection[str] = ()
     purpose: Purpose = "fit"
-    preserved: Collection[str] = ()
+    terms: Sequence[str] = ()
     protected: Collection[str] | None = None
     fit_on: str | None = None
     baseline: Baseline | None = None
@@ -86,7 +89,8 @@ class Screening:
         usual = (self.baseline or Baseline.of(profiles)).ranks
         traits = Traits.of(edges, usual)
         amounts = traits if cohort.counts is None else Traits.of(cohort.counts, usual)
-        failed = failed_scans(cohort.amounts, design, amounts)
+        divisors = np.ones(len(site)) if divisors is None else divisors
+        failed = failed_scans(cohort.amounts, design, amounts, divisors)
         if self.baseline is not None:
             failed |= (lone := lone_failures(profiles, design, traits, self.baseline))
             known, doubtful = self.baseline.magnitudes, {names[site[row]] for row in lone}
@@ -95,8 +99,8 @@ class Screening:
                 for p in profiles
                 if p.site not in doubtful or p.magnitude.density > SPARSE * known[p.site].density
             ]
-        divisors = np.ones(len(site)) if divisors is None else divisors
         failures = [
+            *check_batches(scans, design, traits),
             *check_node_order(profiles, self.baseline, cohort.nodes["label"].tolist()),
             *check_units(profiles, self.baseline),
             *(
@@ -112,17 +116,18 @@ class Screening:
         return Screened(_marked(cohort, failed, self.accept), accepted)
 
     def _check_table(self, scans: pd.DataFrame, design: Design) -> Iterator[Failure]:
-        yield from check_covariates(scans, design, self.preserved, self.ranges, self.sexes)
+        yield from check_covariates(scans, design, columns_of(self.terms), self.ranges, self.sexes)
         if self.protected is None:
             return
         rows = ~np.isin(design.sites, list(self.sites))[design.site]
+        is_added = self.purpose == "add"
         if rows.any():
             rows[rows] = rows_where(scans[rows], self.fit_on)
             design = replace(design[rows], person=people_of(scans[rows]))
-            counts = people_by_site(scans[rows], design, self.protected)
-            if self.purpose == "add":
+            counts = people_by_site(scans[rows], design, self.protected, is_added)
+            if is_added:
                 counts = with_fitted_people(counts, self.diagnoses, self.fit_on)
-            yield from check_balance(counts, self.purpose == "add")
+            yield from check_balance(counts, self.terms, is_added)
 
     def _announce(self, failed: dict[int, str], scans: pd.DataFrame) -> list[Failure]:
         names = [scan_name(scans, row) for row in failed]
@@ -143,7 +148,8 @@ def with_failed_scans(cohort: Cohort, site: str, accept: Collection[str]) -> Coh
     """Mark the failed scans of a cohort that a model has been fitted to, with no other check."""
     design = _sites_of(cohort.scans, site)
     traits = Traits.of(cohort.amounts, Baseline.of(profiles_of(cohort.edges, design)).ranks)
-    return _marked(cohort, failed_scans(cohort.amounts, design, traits), accept)
+    failed = failed_scans(cohort.amounts, design, traits, np.ones(len(design)))
+    return _marked(cohort, failed, accept)
 
 
 def _sites_of(scans: pd.DataFrame, column: str) -> Design:

@@ -18,7 +18,7 @@ from connharm.design.columns import (
     require_columns,
     scan_name,
 )
-from connharm.design.demographics import default_terms
+from connharm.design.demographics import SEX, default_terms, kind_of
 from connharm.design.matrix import Design
 from connharm.design.terms import (
     Factor,
@@ -199,10 +199,10 @@ def _refuse_far_values(scans: pd.DataFrame, column: str, standard: np.ndarray) -
 
 
 def _is_category(scans: pd.DataFrame, column: str) -> bool:
-    """Diagnoses coded 1, 2, 3 are no scale. With two codes it makes no difference."""
+    """Diagnoses or sexes coded 1, 2, 3 are no scale. With two codes it makes no difference."""
     if not holds_numbers(scans, column):
         return True
-    if not is_diagnosis_like(column):
+    if not is_diagnosis_like(column) and kind_of(column) != SEX:
         return False
     codes = np.unique(numbers_of(scans, column))
     return 2 < len(codes) <= MOST_CODES and bool((codes % 1 == 0).all())

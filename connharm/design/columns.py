@@ -31,9 +31,23 @@ def require_columns(scans: pd.DataFrame, columns: Iterable[str]) -> None:
             itemized(
                 "Some scans lack a value that the model needs:",
                 [f"{scan_name(scans, row)}: {reason}" for row, reason in gaps.items()],
-                "Fill in the values, or leave these scans out (`exclude_incomplete`).",
+                _filled_namesakes(scans.iloc[list(gaps)], columns)
+                or "Fill in the values, or leave these scans out (`exclude_incomplete`).",
             )
         )
+
+
+def _filled_namesakes(incomplete: pd.DataFrame, columns: list[str]) -> str:
+    """Pooled datasets may each have their own name for age or sex."""
+    pairs = [
+        f"{other!r} for {name!r}"
+        for name in columns
+        for other in incomplete.columns.difference(columns)
+        if kind_of(name) and kind_of(other) == kind_of(name)
+        if (incomplete[name].isna() & incomplete[other].notna()).any()
+    ]
+    remedy = "Give the column one name in all tables, with the same unit and codes."
+    return f"They have {' and '.join(pairs)}. {remedy}" if pairs else ""
 
 
 def _namesakes(name: str, known: list[str]) -> str:

@@ -258,15 +258,15 @@ class Harmonizer(EdgeTransformer, ABC):
         accept, fit_on = as_list(self.accept), fit_on or self.fit_on
         if purpose == "fit":
             sites.require_several_sites(scans, self.site, names)
-            preserved = columns_of(default_terms(scans) if self.terms is None else self.terms)
-            protected = None if self.absorbs_people else self._protected(preserved)
-            return Screening(self.site, accept, purpose, preserved, protected, fit_on)
+            terms = default_terms(scans) if self.terms is None else self.terms
+            protected = None if self.absorbs_people else self._protected(columns_of(terms))
+            return Screening(self.site, accept, purpose, terms, protected, fit_on)
         if purpose == "apply":
             self._site_codes(scans)
-        preserved = self.coding_.columns * (purpose == "add" or self.applies_covariates)
-        protected = self._protected(preserved) if purpose == "add" else None
+        terms = self.coding_.terms * (purpose == "add" or self.applies_covariates)
+        protected = self._protected(self.coding_.columns) if purpose == "add" else None
         known = self.baseline_, self.sites_, self.sexes_, self.ranges_.fitted, self.diagnoses_
-        return Screening(self.site, accept, purpose, preserved, protected, fit_on, *known)
+        return Screening(self.site, accept, purpose, terms, protected, fit_on, *known)
 
     def site_summary(self) -> Table:
         """A row per site on what the model learnt. A method may add columns."""

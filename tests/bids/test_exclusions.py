@@ -43,7 +43,14 @@ def test_a_file_gives_labels_and_reasons(text, tmp_path):
 
 @pytest.mark.parametrize(
     "text",
-    ["sub-01\tses-1\n", "sub-01 sub-02\n", "participant_id,exclude\nsub-01,yes\nsub-02,no\n"],
+    [
+        "sub-01\tses-1\n",
+        "sub-01 sub-02\n",
+        "sub-01,2\n",
+        "sub-01 fail\nsub-02 pass\n",
+        "participant_id,qc_status\nsub-01,fail\nsub-02,pass\n",
+        "participant_id,visit\nsub-01,2\n",
+    ],
 )
 def test_a_file_that_could_mean_something_else_is_refused(text, tmp_path):
     (path := tmp_path / "qc.csv").write_text(text)

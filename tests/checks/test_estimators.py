@@ -171,3 +171,12 @@ def test_an_edge_list_that_gives_one_edge_both_ways_is_not_halved(tmp_path):
     (path := tmp_path / "edges.csv").write_text("".join(f"{a} {b} 8\n" for a, b in pairs))
     (failure,) = read_connectome(MatrixSource(path, "edges")).failures
     assert failure.seen.endswith("1 cell:\n  - row 2, column 1: 8")
+
+
+def test_another_order_is_found_in_weights_that_were_masked_first(sparse_cohort):
+    rows = at(sparse_cohort, sparse_cohort.scans["site"].iloc[0])
+    wrong = changed(sparse_cohort, rows, mistakes.in_order(mistakes.shuffled))
+    clean, masked = (ConsistencyThreshold().fit_transform(c.edges) for c in (sparse_cohort, wrong))
+    ComBat().fit(clean, covariates=wrong.scans)
+    with pytest.raises(DataError, match="node-order"):
+        ComBat().fit(masked, covariates=wrong.scans)

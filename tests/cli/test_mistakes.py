@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import connharm
 from connharm.catalogue import CHECKS
 from tests import mistakes
 from tests.commands import (
@@ -51,7 +52,7 @@ MISTAKES = {
         ["'D'", "where sites usually reach"],
     ),
     **{
-        name: (changed(COHORT, NEW, mistakes.UNITS[name]), "units", ["'D'", shown, "--normalize"])
+        name: (changed(COHORT, NEW, mistakes.UNITS[name]), "units", ["'D'", shown])
         for name, shown in {
             "sum to 1": "fixed sum",
             "largest is 1": "largest weight",
@@ -158,6 +159,7 @@ def test_all_mistakes_are_listed_at_once(tmp_path, out):
 
 def test_normalising_every_site_mends_one_that_sums_to_one(tmp_path, out):
     study = unlabelled(MISTAKES["sum to 1"][0], tmp_path)
+    assert "--normalize total" in stops(65, study, out, "group")
     run(study, out, "group", *QUICK, "--normalize", "total")
 
 
@@ -219,7 +221,9 @@ def test_other_columns_that_site_explains_get_a_finding(tmp_path, out):
     assert "height" not in text
 
 
-@pytest.mark.parametrize(("name", "level"), [("group", "patient"), ("dx", 2), ("cohort", "PD")])
+@pytest.mark.parametrize(
+    ("name", "level"), [("group", "patient"), ("dx", 2), ("cohort", "PD"), ("phenotype", "glioma")]
+)
 def test_a_site_of_patients_is_not_added_to_a_model_without_diagnoses(
     name, level, models, tmp_path, out
 ):
@@ -364,3 +368,61 @@ def test_units_in_a_sidecar_mend_a_site_in_months(tmp_path, out):
     assert "site 'D'" in stops(65, years, out, *options)
     (months / "participants.json").write_text(json.dumps({"age": {"Units": "months"}}))
     run(years, out, *options)
+
+
+@pytest.mark.parametrize(
+    ("change", "check"),
+    [
+        (mistakes.UNITS["sum to 1"], "units"),
+        (np.log1p, "units"),
+        (mistakes.in_order(mistakes.shuffled), "node-order"),
+    ],
+)
+@pytest.mark.parametrize("count", [4, 5])
+def test_a_site_with_half_its_scans_wrong_stops(change, check, count, tmp_path, out):
+    message = stops(65, unlabelled(changed(COHORT, range(count), change), tmp_path), out, "group")
+    assert f"Site 'A' holds two kinds of scan. {count} of its 10" in message
+    assert NAMES[count - 1] in message and f"--accept {check}" in message
+
+
+def test_a_known_site_whose_scans_have_all_changed_size_stops(models, tmp_path, out):
+    study = unlabelled(changed(COHORT, NEW, lambda edges: edges * 6).select(NEW), tmp_path)
+    message = stops(65, study, out, "participant", "--model", models["all"])
+    assert "--accept units" in message and "--normalize" not in message
+
+
+def test_normalising_does_not_hide_a_faint_scan(tmp_path, out):
+    def faint(edges):
+        return edges * (edges > np.quantile(edges[edges > 0], 0.3)) / 100
+
+    study = study_of(changed(COHORT, [0], faint), tmp_path)
+    assert f"--exclude {NAMES[0]}" in run(study, out, "group", *QUICK, "--normalize", "total")
+
+
+def test_a_diagnosis_that_only_one_site_records_stops_with_a_remedy_that_works(tmp_path, out):
+    scans = COHORT.scans.rename(columns={"age": "age_at_scan"})
+    scans["dx"] = pd.Series(np.resize(["AD", "MCI", "CN"], len(NEW))).where(NEW)
+    message = stops(65, study_of(replace(COHORT, scans=scans), tmp_path), out, "group")
+    remedy = shlex.split(message.partition("effect (--preserve")[2].partition(")")[0])
+    assert remedy == ["age_at_scan", "age_at_scan^2", "sex", "dx"]
+
+
+def test_controls_under_several_words_or_none_are_one_group(tmp_path, out):
+    words = COHORT.scans["site"].map({"A": "control", "B": "HC", "C": "Healthy"})
+    run(study_of(with_scans(COHORT, group=words), tmp_path), out, "group", *QUICK)
+
+
+def test_a_third_code_of_sex_is_no_number(tmp_path, out):
+    study = study_of(with_scans(COHORT, sex=(IS_MALE + 1).mask(AGE.index < 2, 9)), tmp_path)
+    run(study, out, "group", *QUICK)
+    assert connharm.load_model(model_of(out)).coding_.levels["sex"] == ["1", "2", "9"]
+    study = study_of(with_scans(COHORT, sex=IS_MALE.mask(AGE.index == 0, -999)), tmp_path, name="x")
+    assert f"{NAMES[0]}: -999" in stops(65, study, tmp_path / "other", "group")
+
+
+def test_datasets_with_their_own_names_for_age_are_told_so(tmp_path, out):
+    first = study_of(COHORT.select(~NEW), tmp_path, name="first")
+    other = COHORT.select(NEW)
+    other = replace(other, scans=other.scans.rename(columns={"age": "age_at_scan"}))
+    message = stops(65, first, out, "group", "-d", first, study_of(other, tmp_path, name="other"))
+    assert "They have 'age_at_scan' for 'age'" in message and "--exclude" not in message
