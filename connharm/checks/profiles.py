@@ -5,6 +5,7 @@ order of magnitude. In six clean cohorts, two sites' mean matrices never had a r
 under 0.70, nor totals more than threefold apart.
 """
 
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -22,12 +23,15 @@ from connharm.stats import correlations, ranks, ratio
 from connharm.weights import WeightKind
 from connharm.wording import fixed, number
 
+logger = logging.getLogger(__name__)
+
 SAMPLED_SCANS = 16
 # The strongest half of all possible edges, the strongest quarter, and so on.
 STRONGEST_SHARES = 0.5 ** np.arange(1, 8)
 RANK_STEPS = 16
 
 LEAST_AGREEMENT, GOOD_AGREEMENT = 0.5, 0.9
+LEAST_AMONG_PRESENT = 0.2
 # With fewer edges, chance alone can make two sites disagree.
 FEWEST_EDGES = 45
 # Asymmetries are opposite if they correlate below minus the first, and the second over √edges.
@@ -36,6 +40,9 @@ MIRRORED, MIRRORED_BY_CHANCE = 0.2, 6
 BETTER_FIT = 1.5
 # Tracking ten times as many streamlines is a site effect like any other.
 MOST_FACTOR = 30
+# A saved model's correction is fixed, so its own sites must stay near what it knows of them. It
+# takes this many scans to tell such a change from a failed scan.
+MOST_DRIFT, FEWEST_TO_COMPARE = 4, 3
 # A square root halves the range of the log weights, and a logarithm leaves a quarter or less.
 LEAST_RANGE = 0.4
 
@@ -211,6 +218,11 @@ def _disorder(found: np.ndarray, expected: np.ndarray, labels: Sequence[str]) ->
             return f"{seen}, but of {fixed(best)} if {name}"
     if given < LEAST_AGREEMENT:
         return f"{seen}, where sites usually reach 0.7"
+    # Weights that were masked before they came here agree on their zeros, whatever their order.
+    inside = expected > expected.min()
+    among = correlations(found[inside, None], expected[inside, None])[0]
+    if inside.sum() >= FEWEST_EDGES and among < LEAST_AMONG_PRESENT:
+        return f"{seen}, but only of {fixed(among)} over the edges that are present"
     limit = max(MIRRORED, MIRRORED_BY_CHANCE / np.sqrt(len(found)))
     if (shared := _shared_asymmetry(found, expected)) < -limit:
         return (
@@ -273,21 +285,24 @@ def check_units(
     else:
         known, votes = dict(baseline.magnitudes), np.ones(len(baseline.magnitudes))
     if not known:
+        logger.info("The model's file records no totals, so the weights' units cannot be checked.")
         return
     usual, problems = _usual_site(known, votes), []
     for profile in profiles:
         peer = profile.site if baseline and profile.site in known else usual
         # One scan cannot show that all of its site's have one sum.
         ours = profile.magnitude if profile.scans > 1 else _like(profile.magnitude, known[peer])
+        has_drifted = baseline and peer == profile.site and profile.scans >= FEWEST_TO_COMPARE
+        factor = MOST_DRIFT if has_drifted else MOST_FACTOR
         whose = THE_MODEL if baseline else f"those of {peer!r}"
-        if seen := _other_units(ours, known[peer], whose, kind):
+        if seen := _other_units(ours, known[peer], whose, kind, factor):
             problems.append(f"{profile.site!r}: {seen}")
     if problems:
         yield Failure(
             "units",
             itemized("These sites' weights seem to be in other units:", problems),
             "Ask each site for the same measure in the same unit, neither normalised nor "
-            "transformed." + _SHARES * kind.is_amount,
+            "transformed." + _SHARES * (kind.is_amount and baseline is None),
         )
 
 
@@ -304,7 +319,9 @@ def _usual_site(magnitudes: Mapping[str, Magnitude], votes: np.ndarray) -> str:
     return list(magnitudes)[order[np.argmax(votes[order].cumsum() > votes.sum() / 2)]]
 
 
-def _other_units(ours: Magnitude, theirs: Magnitude, whose: str, kind: WeightKind) -> str | None:
+def _other_units(
+    ours: Magnitude, theirs: Magnitude, whose: str, kind: WeightKind, factor: float
+) -> str | None:
     totals = f"A typical scan totals {number(ours.total)}, against {number(theirs.total)}"
     if ours.form != theirs.form:
         if ours.form:
@@ -323,6 +340,6 @@ def _other_units(ours: Magnitude, theirs: Magnitude, whose: str, kind: WeightKin
             )
     # In a table, one feature can make up the total, and be missing.
     sizes = (ours.total, theirs.total) if kind.is_amount or not both.size else both[:, 0]
-    if max(sizes) > MOST_FACTOR * min(sizes):
+    if max(sizes) > factor * min(sizes):
         return f"its weights are of another size than {whose}. {totals}"
     return None

@@ -15,6 +15,7 @@ from connharm.checks.failure import Failure, enforce
 from connharm.checks.profiles import Baseline, check_node_order, check_units, profiles_of
 from connharm.checks.scans import (
     Traits,
+    check_batches,
     check_duplicates,
     failed_scans,
     lone_failures,
@@ -24,6 +25,7 @@ from connharm.cohort import Cohort, is_triangle
 from connharm.design import Design, people_of, rows_where
 from connharm.design.columns import levels_of, scan_name
 from connharm.design.ranges import Bounds
+from connharm.design.terms import columns_of
 from connharm.errors import itemized
 from connharm.weights import SIGNED
 
@@ -56,15 +58,16 @@ class Screening:
 
     Attributes
     ----------
-    preserved, protected
-        The columns that the model reads, and all that may differ between sites. The latter is
-        None if diagnoses do not matter.
+    terms
+        Those that the model preserves.
+    protected
+        The columns that may differ between sites, or None if diagnoses do not matter.
     """
 
     site: str
     accept: Collection[str] = ()
     purpose: Purpose = "fit"
-    preserved: Collection[str] = ()
+    terms: Sequence[str] = ()
     protected: Collection[str] | None = None
     fit_on: str | None = None
     baseline: Baseline | None = None
@@ -80,15 +83,16 @@ class Screening:
         ``divisors`` are what each scan was normalised by, which would hide its copies.
         """
         require_weights(cohort.edges, cohort.scans, cohort.weight_kind)
-        edges, scans = cohort.sizes, cohort.scans
+        edges, scans, can_fail = cohort.sizes, cohort.scans, _can_fail(cohort)
         design = _sites_of(scans, self.site)
         site, names = design.site, design.sites
         profiles = profiles_of(edges, design)
         usual = (self.baseline or Baseline.of(profiles)).ranks
         traits = Traits.of(edges, usual)
         amounts = traits if cohort.counts is None else Traits.of(cohort.counts, usual)
-        failed = failed_scans(cohort.amounts, design, amounts) if _can_fail(cohort) else {}
-        if self.baseline is not None and _can_fail(cohort):
+        divisors = np.ones(len(site)) if divisors is None else divisors
+        failed = failed_scans(cohort.amounts, design, amounts, divisors) if can_fail else {}
+        if self.baseline is not None and can_fail:
             failed |= (lone := lone_failures(profiles, design, traits, self.baseline))
             known, doubtful = self.baseline.magnitudes, {names[site[row]] for row in lone}
             profiles = [
@@ -96,8 +100,8 @@ class Screening:
                 for p in profiles
                 if p.site not in doubtful or p.magnitude.density > SPARSE * known[p.site].density
             ]
-        divisors = np.ones(len(site)) if divisors is None else divisors
         failures = [
+            *(check_batches(scans, design, traits) if can_fail else ()),
             *check_node_order(profiles, self.baseline, cohort.nodes["label"].tolist()),
             *check_units(profiles, self.baseline, cohort.weight_kind),
             *(
@@ -113,17 +117,18 @@ class Screening:
         return Screened(_marked(cohort, failed, self.accept), accepted)
 
     def _check_table(self, scans: pd.DataFrame, design: Design) -> Iterator[Failure]:
-        yield from check_covariates(scans, design, self.preserved, self.ranges, self.sexes)
+        yield from check_covariates(scans, design, columns_of(self.terms), self.ranges, self.sexes)
         if self.protected is None:
             return
         rows = ~np.isin(design.sites, list(self.sites))[design.site]
+        is_added = self.purpose == "add"
         if rows.any():
             rows[rows] = rows_where(scans[rows], self.fit_on)
             design = replace(design[rows], person=people_of(scans[rows]))
-            counts = people_by_site(scans[rows], design, self.protected)
-            if self.purpose == "add":
+            counts = people_by_site(scans[rows], design, self.protected, is_added)
+            if is_added:
                 counts = with_fitted_people(counts, self.diagnoses, self.fit_on)
-            yield from check_balance(counts, self.purpose == "add")
+            yield from check_balance(counts, self.terms, is_added)
 
     def _announce(self, failed: dict[int, str], scans: pd.DataFrame) -> list[Failure]:
         names = [scan_name(scans, row) for row in failed]
@@ -146,7 +151,8 @@ def with_failed_scans(cohort: Cohort, site: str, accept: Collection[str]) -> Coh
         return _marked(cohort, (), accept)
     design = _sites_of(cohort.scans, site)
     traits = Traits.of(cohort.amounts, Baseline.of(profiles_of(cohort.sizes, design)).ranks)
-    return _marked(cohort, failed_scans(cohort.amounts, design, traits), accept)
+    failed = failed_scans(cohort.amounts, design, traits, np.ones(len(design)))
+    return _marked(cohort, failed, accept)
 
 
 def _can_fail(cohort: Cohort) -> bool:
