@@ -51,7 +51,7 @@ class Hurdle(Harmonizer):
         known = self.parameters_
         if not self.weight_kind.is_signed:
             return mapping.harmonized(known, edges, design)
-        shifts = mapping.log_factors(known, _as_positive(known, edges), design)
+        shifts = mapping.log_factors(known, _as_positive(known, edges), design, self.weight_kind)
         return edges + known["unit"] * shifts
 
     def site_summary(self) -> Table:

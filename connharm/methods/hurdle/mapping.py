@@ -20,6 +20,7 @@ from connharm.methods.hurdle.site_effects import log_scales
 from connharm.methods.pooling import typical
 from connharm.methods.regression import logs_where_present
 from connharm.runtime.jit import kernel
+from connharm.weights import AMOUNT, WeightKind
 
 # The most that a site gives up: a share of its connections, and of its weight.
 LIMITS = np.array([0.25, 0.05])
@@ -87,10 +88,12 @@ def source_quantiles(
     return target + np.where(usable, effects, typical(effects[[KNOTS // 2]], usable[None]))
 
 
-def relative_logs(model: Parameters, edges: np.ndarray, design: Design) -> np.ndarray:
+def relative_logs(
+    model: Parameters, edges: np.ndarray, design: Design, kind: WeightKind = AMOUNT
+) -> np.ndarray:
     """Log weights less each scan's scale, the covariates' effects and the edge's centre."""
     logs = logs_where_present(edges)
-    logs -= log_scales(model["scale_weights"], edges)[:, None]
+    logs -= log_scales(model["scale_weights"], edges, kind)[:, None]
     logs -= model["centre"]
     for site in np.unique(design.site) if design.covariates.size else ():
         rows = design.site == site
@@ -104,9 +107,11 @@ def harmonized(model: Parameters, edges: np.ndarray, design: Design) -> np.ndarr
     return edges * np.exp(logs, out=logs)
 
 
-def log_factors(model: Parameters, edges: np.ndarray, design: Design) -> np.ndarray:
+def log_factors(
+    model: Parameters, edges: np.ndarray, design: Design, kind: WeightKind = AMOUNT
+) -> np.ndarray:
     """The log of the factor that harmonizes each weight."""
-    logs = relative_logs(model, edges, design)
+    logs = relative_logs(model, edges, design, kind)
     _log_factors(logs, design.site, model["site_source"], model["target"], model["site_cut"])
     logs -= model["site_scale"][design.site, None]
     return logs

@@ -22,8 +22,9 @@ from connharm.methods.hurdle.distributions import (
 )
 from connharm.methods.regression import Regression, RegressionFit, SlopePrior, logs_where_present
 from connharm.methods.training_set import TrainingSet
-from connharm.runtime.blocks import EdgeArray, joined, map_edge_blocks, map_scan_blocks, map_tiles
+from connharm.runtime.blocks import joined, map_edge_blocks, map_scan_blocks, map_tiles
 from connharm.stats import within_groups
+from connharm.weights import AMOUNT, WeightKind
 
 # Sites are taken to lie within about this many standard deviations of the pool.
 NEAR = 2.0
@@ -58,7 +59,7 @@ def estimate_site_effects(data: TrainingSet, model: Parameters) -> tuple[Paramet
     """Learn the sites in ``data``, and what they share unless ``model`` holds that already."""
     design, people = data.design, data.design.people_per_site
     weights = model["scale_weights"] if model else _learn_scale_weights(data)
-    counter = _ShareCounter(data, all_log_scales(weights, data.edges), model)
+    counter = _ShareCounter(data, all_log_scales(weights, data), model)
     known = [model[name] for name in (*_Baseline._fields, "shares")] if model else []
     pooled = model["pooled"] if model else np.asarray(data.estimable.any(axis=0))
     per_edge = (data.estimable, pooled, *known)
@@ -122,14 +123,23 @@ def _with_equal_presence(
     return np.where(data.estimable[:, None], with_absent(shares, pool[0]), pool)
 
 
-def log_scales(scale_weights: np.ndarray, edges: np.ndarray) -> np.ndarray:
-    """The log of each scan's weighted sum of weights, or 0 if that sum is 0."""
+def log_scales(
+    scale_weights: np.ndarray, edges: np.ndarray, kind: WeightKind = AMOUNT
+) -> np.ndarray:
+    """The log of each scan's weighted sum of weights, or 0 if that sum is 0.
+
+    A scan's correlations rise and fall together too, as with head motion. Their scale is the mean
+    of those that it has, in standard units.
+    """
+    if kind.is_correlation:
+        return logs_where_present(edges).sum(axis=1) / np.maximum((edges > 0).sum(axis=1), 1)
     sums = np.einsum("se,e->s", edges, scale_weights)
     return np.log(np.where(sums > 0, sums, 1))
 
 
-def all_log_scales(scale_weights: np.ndarray, edges: EdgeArray) -> np.ndarray:
-    return np.concatenate([*map_scan_blocks(partial(log_scales, scale_weights), edges)])
+def all_log_scales(scale_weights: np.ndarray, data: TrainingSet) -> np.ndarray:
+    of_block = partial(log_scales, scale_weights, kind=data.kind)
+    return np.concatenate([*map_scan_blocks(of_block, data.edges)])
 
 
 class _ShareCounter:
@@ -214,7 +224,7 @@ def _far_shifts(gaps: np.ndarray, near: np.ndarray) -> np.ndarray:
 def _learn_scale_weights(data: TrainingSet) -> np.ndarray:
     """Weights for the edges, under which each counts by how steady its share of the total is."""
     if not data.kind.is_amount:
-        # Only amounts have a factor that is the scan's own, such as its number of streamlines.
+        # Only amounts add up to something, such as the scan's number of streamlines.
         return np.zeros(data.edges.shape[1])
     totals = np.concatenate([*map_scan_blocks(partial(np.sum, axis=1), data.edges)])
     moments = partial(_share_moments, np.where(totals > 0, totals, 1), data.design.person_share)

@@ -156,7 +156,7 @@ def _site_intercepts(
     design, hurdle = data.design, hurdle_parameters(parameters)
     regression = Regression(design, design.person_share, np.inf if added else SITE_VARIANCE)
     precision = hurdle["slope_precision"] * added
-    scales = all_log_scales(hurdle["scale_weights"], data.edges)
+    scales = all_log_scales(hurdle["scale_weights"], data)
     work = partial(_block_intercepts, regression, scales, precision)
     known = [hurdle["slopes"] + hurdle["scale_slopes"], 1 - hurdle["shares"][0]] if added else []
     blocks = map_edge_blocks(work, data.edges, parameters["site_floor"], *known)
