@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ import numpy as np
 import pandas as pd
 
 from connharm.bids.datasets import absolute, enclosing_datasets, entries, input_folders
-from connharm.bids.entities import entities_in, legal_label
+from connharm.bids.entities import DWI, FUNC, entities_in, legal_label
 from connharm.bids.participant_tables import (
     BLANKS,
     PERSON_COLUMNS,
@@ -46,7 +47,8 @@ _LOOKALIKES = {
     **{0x00A0: " ", 0x200B: None, 0xFEFF: None},
 }
 _CAPPED_AGES = {"89+": "89", "90+": "90"}
-_IMAGE_ENDINGS = ("_dwi.json", "_dwi.nii.gz", "_dwi.nii")
+_IMAGE_SUFFIXES = {DWI: "dwi", FUNC: "bold"}
+_IMAGE_EXTENSIONS = ("json", "nii.gz", "nii")
 
 
 @dataclass
@@ -89,7 +91,7 @@ def read_covariates(
     Parameters
     ----------
     site_column
-        A column, or a field of the raw DWI sidecars. It is always text.
+        A column, or a field of the raw images' sidecars. It is always text.
     used
         The columns that the run needs. They keep this spelling, and may be absent. ``age`` and
         ``sex`` also stand for their other names.
@@ -177,7 +179,7 @@ def _complete_site(
 ) -> None:
     """A misspelt site column must not fall back on the datasets' names."""
     if name not in columns and fold(name) != "site":
-        values = _dwi_sidecar_field(query, scans, name)
+        values = _sidecar_field(query, scans, name)
     else:
         given = columns[name].values if name in columns else [None] * len(scans)
         values = [value or scan.dataset.site for value, scan in zip(given, scans, strict=True)]
@@ -281,8 +283,8 @@ def _sex(text: str, levels: Mapping[str, str]) -> str:
     return meant.pop() if len(meant) == 1 else _SEXES.get(text.lower().rstrip("."), text)
 
 
-def _dwi_sidecar_field(query: Query, scans: Sequence[Scan], name: str) -> list[str | None]:
-    """A field of each scan's raw DWI sidecars as text, by the inheritance principle, or None."""
+def _sidecar_field(query: Query, scans: Sequence[Scan], name: str) -> list[str | None]:
+    """A field of each scan's raw sidecars as text, by the inheritance principle, or None."""
     given, bids_dir = input_folders(query), absolute(query.bids_dir)
 
     @cache
@@ -310,25 +312,27 @@ def _dwi_sidecar_field(query: Query, scans: Sequence[Scan], name: str) -> list[s
         values.append(next(iter(found), None))
     if problems:
         remedy = "Correct the sidecars, or give the site in a column of a table."
-        raise DataError(itemized(f"The DWI sidecars disagree on {name}:", problems, remedy))
+        raise DataError(itemized(f"The images' sidecars disagree on {name}:", problems, remedy))
     return values
 
 
 def _inheritance_chains(root: Path, scan: Scan) -> Iterator[list[str]]:
-    """For each DWI image of the scan, the sidecars that can apply to it, nearest first."""
+    """For each raw image of the scan, the sidecars that can apply to it, nearest first."""
     parts = [f"sub-{scan.source_participant}", *([f"ses-{scan.session}"] if scan.session else [])]
-    folder = root.joinpath(*parts, "dwi")
+    folder, suffix = root.joinpath(*parts, scan.datatype), _IMAGE_SUFFIXES[scan.datatype]
     if not folder.is_dir():
         return
-    names = [entry.name for entry in entries(folder) if entry.name.endswith(_IMAGE_ENDINGS)]
+    endings = tuple(f"_{suffix}.{extension}" for extension in _IMAGE_EXTENSIONS)
+    names = [entry.name for entry in entries(folder) if entry.name.endswith(endings)]
     for stem in sorted({name.partition(".")[0] for name in names}):
         named = entities_in(stem)
         if any(legal_label(named.get(key, label)) != label for key, label in scan.entities):
             continue
-        acquisition = [f"acq-{named['acq']}"] if "acq" in named else []
+        own = [f"{key}-{named[key]}" for key in ("task", "acq") if key in named]
+        extras = [some for size in range(len(own), -1, -1) for some in combinations(own, size)]
         chain = [f"{folder}/{stem}.json"]
         for depth in range(len(parts), -1, -1):
             above = "/".join([str(root), *parts[:depth]])
-            for extra in (acquisition, []):
-                chain.append(f"{above}/{'_'.join([*parts[:depth], *extra, 'dwi'])}.json")
+            for extra in extras:
+                chain.append(f"{above}/{'_'.join([*parts[:depth], *extra, suffix])}.json")
         yield chain

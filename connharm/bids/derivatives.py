@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from connharm.bids.entities import DWI, FUNC
 from connharm.bids.scans import Scan
 from connharm.catalogue import METHODS, desc_label
 from connharm.errors import MissingInputError
@@ -112,8 +113,13 @@ class MatrixStore:
 
 def scan_folder(root: Path, scan: Scan) -> Path:
     return root.joinpath(
-        f"sub-{scan.participant}", f"ses-{scan.session}" * bool(scan.session), "dwi"
+        f"sub-{scan.participant}", f"ses-{scan.session}" * bool(scan.session), scan.datatype
     )
+
+
+def possible_folders(root: Path, scan: Scan) -> list[Path]:
+    """Where results of the scan can lie. Another `weight_kind` may have put them elsewhere."""
+    return [scan_folder(root, scan).with_name(datatype) for datatype in (DWI, FUNC)]
 
 
 def page_path(root: Path, folder: Path) -> Path:
@@ -122,7 +128,8 @@ def page_path(root: Path, folder: Path) -> Path:
 
 
 def all_folders(root: Path, person: str = "sub-*") -> list[Path]:
-    return [*root.glob(f"{person}/dwi"), *root.glob(f"{person}/ses-*/dwi")]
+    places = (f"{above}/{d}" for above in (person, f"{person}/ses-*") for d in (DWI, FUNC))
+    return [folder for place in places for folder in root.glob(place)]
 
 
 def stored_in(folders: Iterable[Path]) -> Iterator[Stored]:

@@ -21,11 +21,11 @@ from connharm.bids.datasets import (
 )
 from connharm.bids.entities import comparable, entities_in, legal_label, without_prefix
 from connharm.bids.listed_files import LISTED, listed_files
+from connharm.bids.measures import UNNAMED_MEASURE
 from connharm.bids.participant_tables import (
     read_people_sheet,
 )
 from connharm.bids.producers import (
-    UNNAMED_MEASURE,
     FileName,
     could_be_matrix,
     recognise,
@@ -47,9 +47,9 @@ logger = logging.getLogger(__name__)
 
 UNNAMED_ATLAS = "unknown"
 
-# Functional matrices lie in the first of these, and FreeSurfer's many files in the last.
+# Other data's matrices lie in the first of these, and FreeSurfer's many files in the last.
 _OTHER_DATA = {
-    *("func", "connectomes_f", "eeg", "meg", "ieeg", "nirs", "pet", "perf", "mpc", "dist"),
+    *("connectomes_f", "eeg", "meg", "ieeg", "nirs", "pet", "perf", "mpc", "dist"),
     *("anat", "fmap", "figures", "log", "logs", "qa", "QC", "xfm", "maps", "parc"),
     *("label", "mri", "scripts", "stats", "surf", "tmp", "touch", "trash"),
 }
@@ -99,8 +99,6 @@ def find_files(query: Query) -> list[ConnectomeFile]:
         files += _files_by_legal_label(query, datasets, people, files)
     if not files:
         raise _nothing_found(query)
-    if people is None:
-        _note_empty_folders(datasets, files)
     return files
 
 
@@ -191,11 +189,11 @@ def _files_by_legal_label(
     return more
 
 
-def _note_empty_folders(datasets: Iterable[Dataset], files: Sequence[ConnectomeFile]) -> None:
+def note_empty_folders(files: Sequence[ConnectomeFile]) -> None:
     """Warn of people whose folder has no connectome, as when the producer failed on them."""
     found = {file.pooled_person for file in files}
-    in_use = {file.dataset.name for file in files}
-    for dataset in (dataset for dataset in datasets if dataset.name in in_use):
+    in_use = {file.dataset.name: file.dataset for file in files if file.dataset.pool != LISTED}
+    for dataset in in_use.values():
         people = {person for person, _ in _people_in(dataset)}
         if lacking := sorted(f"sub-{p}" for p in people if (dataset.pool, p) not in found):
             logger.warning("%s has no connectome for %s.", dataset.root, quoted(lacking))
@@ -209,7 +207,7 @@ def _nothing_found(query: Query) -> NothingSelectedError:
             "`bids_dir`, or name this one with `derivatives` to read it all the same."
         )
     return NothingSelectedError(
-        f"No structural connectome was found in {', '.join(query.derivatives) or bids_dir}. "
+        f"No connectome was found in {', '.join(query.derivatives) or bids_dir}. "
         "connharm looks in sub-*/ folders for names such as *_connectivity.mat, *_connectome.csv "
         "and *_relmat.tsv. For other files, give `covariates` a table with their paths in a "
         "column 'connectome'. In a DataLad dataset, install the subdatasets: datalad get -n -r ."

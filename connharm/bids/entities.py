@@ -7,6 +7,9 @@ from functools import lru_cache
 
 Entities = tuple[tuple[str, str], ...]
 
+# The datatypes, which name the folders of structural and functional scans.
+DWI, FUNC = "dwi", "func"
+
 # In BIDS order. Space and description are left out: they tell versions of one scan apart.
 _SCAN_ENTITIES = ("task", "acq", "ce", "rec", "dir", "run")
 _ILLEGAL = re.compile(r"[^0-9a-zA-Z+]")

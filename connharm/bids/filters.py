@@ -5,14 +5,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from connharm.bids.entities import legal_label, without_prefix
+from connharm.bids.entities import DWI, FUNC, legal_label, without_prefix
 from connharm.errors import UsageError, choices, quoted
 from connharm.formats.access import read_json
 
 PYBIDS_CONFIG = Path(__file__).with_name("pybids.json")
 
-_SECTIONS = ("connectome", "relmat", "dwi")
-# Filter files shared with QSIPrep describe the images, which connharm does not read.
+_SECTIONS = ("connectome", "relmat")
+_SECTIONS_OF_IMAGES = {DWI: ("dwi",), FUNC: ("bold", "func")}
+# Filter files shared with QSIPrep or XCP-D describe the images, which connharm does not read.
 _ABOUT_IMAGES = ("datatype", "suffix", "extension")
 _ANY = "*"
 
@@ -35,17 +36,18 @@ class Filter:
         return tuple(option for option in self.allowed.get(key, []) if option and option != _ANY)
 
 
-def read_filter(path: Path) -> Filter:
-    """Read the section for connectomes, or for the DWI scans that they come from."""
+def read_filter(path: Path, datatype: str | None = None) -> Filter:
+    """Read the section for connectomes, or for the images of the datatype that they come from."""
     content = read_json(path)
     if any(isinstance(value, dict) for value in content.values()):
-        sections = [content[name] for name in _SECTIONS if isinstance(content.get(name), dict)]
-        if not sections:
+        names = (*_SECTIONS, *_SECTIONS_OF_IMAGES.get(datatype or "", ()))
+        sections = [content[name] for name in names if isinstance(content.get(name), dict)]
+        if datatype and not sections:
             raise UsageError(
-                f"{path} has filters for {quoted(content)}, and none for connectomes. "
-                'Write them as in {"dwi": {"session": "1"}}.'
+                f"{path} has filters for {quoted(content)}, and none for these connectomes. "
+                'Write them as in {"connectome": {"session": "1"}}.'
             )
-        content = sections[0]
+        content = sections[0] if sections else {}
     keys = _entity_keys()
     allowed = {}
     for name, value in content.items():

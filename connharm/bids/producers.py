@@ -1,12 +1,12 @@
-"""How each producer names things: what a file holds, and what kind of measure that is."""
+"""How each producer names things: what a file holds, as its name tells."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
-from functools import cache
+from collections.abc import Callable, Mapping
 from pathlib import PurePath
 from typing import NamedTuple
 
-from connharm.bids.entities import comparable
+from connharm.bids.entities import DWI, FUNC
+from connharm.bids.measures import UNNAMED_FUNCTIONAL_MEASURE, Producer, names_other_than_amount
 
 FORMAT_OF_EXTENSION = {
     **dict.fromkeys(["csv", "tsv", "txt", "ssv", "dat"], "text"),
@@ -19,23 +19,10 @@ FORMAT_OF_EXTENSION = {
     "gii": "gifti",
     "graphml": "graphml",
 }
-UNNAMED_MEASURE = "weight"
 
+_RELMAT = r"_relmat(\.dense)?\.(tsv|csv|h5|npy)$"
 _PROBTRACKX = "fdt_network_matrix"
 _M2G_FOLDERS = ("connectomes_d", "connectomes", "roi-connectomes")
-
-# Words in the names of measures, in their `comparable` form.
-_LENGTH = re.compile(r"(?<!inv)(?<!inverse)length|(?<!inv)len$")
-_STATISTIC = re.compile(r"mean|median|std|average|avg")
-_AMOUNT = re.compile(r"count|numberof|density|proportion|normalized")
-_SCALAR = re.compile(
-    r"(radius\d|sift2?|dti|dki|noddi|mapmri|shore)*"
-    r"(g?fa|[mar]d|adc|[mar]k|n?qa|iso|n?rdi\w*|icvf|isovf|odi?|ndi|fw|afd\w*|nufo|rt[oap]p|msd"
-    r"|mtr|mtsat|ihmt\w*|[rt][12]|mwf|gratio|sim|span\w*|curl|elongation|irregularity\w*"
-    r"|\w*(diameter|area|radiusof)\w*|vol|\w*volumemm3)"
-    r"(pass|end)?"
-)
-_PLAIN_COUNT = re.compile(r"(radius\d)?count(pass|end)?|numberof\w+|sc|weight")
 
 
 class FileKind(NamedTuple):
@@ -44,6 +31,8 @@ class FileKind(NamedTuple):
     format: str
     atlas: str | None = None
     measure: str | None = None
+    producer: Producer | None = None
+    datatype: str = DWI
 
 
 class FileName(NamedTuple):
@@ -62,11 +51,18 @@ class FileName(NamedTuple):
         parts = [self.entities.get(key, "") for key in ("atlas", "seg", "scale", *variants)]
         return "".join(parts) or None
 
+    @property
+    def measure(self) -> str | None:
+        """A ``desc`` mostly tells versions apart, but some name the measure there."""
+        desc = self.entities.get("desc", "")
+        return self.entities.get("meas") or (desc if names_other_than_amount(desc) else None)
+
 
 def recognise(name: FileName) -> FileKind | None:
-    """What the file holds, or None if it is not named as a structural connectome."""
-    if "dwi" not in name.folders and ("task" in name.entities or "stat" in name.entities):
-        return None
+    """What the file holds, or None if it is not named as a connectome."""
+    is_functional = FUNC in name.folders or "task" in name.entities or "stat" in name.entities
+    if is_functional and DWI not in name.folders:
+        return _functional(name)
     for pattern, rule in _RULES:
         if match := pattern.search(name.text):
             return rule(name, match)
@@ -80,14 +76,22 @@ def could_be_matrix(name: str) -> bool:
     )
 
 
+def _functional(name: FileName) -> FileKind | None:
+    """Only the suffix tells XCP-D's matrices from its other tables, which have a ``stat`` too."""
+    if not (match := re.search(_RELMAT, name.text)):
+        return None
+    kind = _relmat(name, match)
+    return kind._replace(measure=kind.measure or UNNAMED_FUNCTIONAL_MEASURE, datatype=FUNC)
+
+
 def _relmat(name: FileName, match: re.Match[str]) -> FileKind:
-    measure = name.entities.get("meas") or name.entities.get("stat")
+    measure = name.entities.get("meas") or name.entities.get("stat") or name.measure
     return FileKind("dense" if name.format == "text" else name.format, name.atlas(), measure)
 
 
 def _connectome_mapper(name: FileName, match: re.Match[str]) -> FileKind:
     format = "edge-table" if name.format == "text" else name.format
-    return FileKind(format, name.atlas("label", "res"))
+    return FileKind(format, name.atlas("label", "res"), None, Producer.CONNECTOME_MAPPER)
 
 
 def _micapipe(name: FileName, match: re.Match[str]) -> FileKind | None:
@@ -98,7 +102,8 @@ def _micapipe(name: FileName, match: re.Match[str]) -> FileKind | None:
 
 def _dsi_studio(name: FileName, match: re.Match[str]) -> FileKind:
     measure = f"{match['value']}_{match['ends']}" if match["value"] else None
-    return FileKind("mat" if name.format == "mat" else "connectogram", match["atlas"], measure)
+    format = "mat" if name.format == "mat" else "connectogram"
+    return FileKind(format, match["atlas"], measure, Producer.DSI_STUDIO)
 
 
 def _probtrackx(name: FileName, match: re.Match[str]) -> FileKind:
@@ -108,7 +113,7 @@ def _probtrackx(name: FileName, match: re.Match[str]) -> FileKind:
 
 
 def _qsirecon(name: FileName, match: re.Match[str]) -> FileKind:
-    return FileKind("mat", name.atlas(), name.entities.get("meas"))
+    return FileKind("mat", name.atlas(), name.measure)
 
 
 def _connectome(name: FileName, match: re.Match[str]) -> FileKind | None:
@@ -116,21 +121,21 @@ def _connectome(name: FileName, match: re.Match[str]) -> FileKind | None:
         return FileKind("edges", re.split("[_-](?:space|res)-", name.folders[-1])[0])
     if match["suffix"] == "adj":  # Only ndmg's folders vouch for this one.
         return None
-    measure = "meanlength" if match["suffix"] == "meanlength" else name.entities.get("meas")
-    # MRtrix3_connectome names the atlas in desc.
-    return FileKind(name.format, name.atlas() or name.entities.get("desc"), measure)
+    measure = "meanlength" if match["suffix"] == "meanlength" else name.measure
+    desc = name.entities.get("desc")  # MRtrix3_connectome names the atlas there.
+    return FileKind(name.format, name.atlas() or (None if desc == measure else desc), measure)
 
 
 def _connectoflow(name: FileName) -> FileKind | None:
     if name.folders[-1:] == ("Compute_Connectivity",) and name.text.endswith(".npy"):
-        return FileKind("npy", name.atlas(), PurePath(name.text).stem)
+        return FileKind("npy", name.atlas(), PurePath(name.text).stem, Producer.CONNECTOFLOW)
     return None
 
 
 _RULES: list[tuple[re.Pattern[str], Callable[[FileName, re.Match[str]], FileKind | None]]] = [
     (re.compile(pattern), rule)
     for pattern, rule in [
-        (r"_relmat(\.dense)?\.(tsv|csv|h5|npy)$", _relmat),
+        (_RELMAT, _relmat),
         (r"_conndata-network_connectivity\.(tsv|mat|graphml|gpickle)$", _connectome_mapper),
         (r"_(connectivity|[a-z0-9]*connectome|[a-z0-9]+network)\.mat$", _qsirecon),
         (
@@ -146,42 +151,3 @@ _RULES: list[tuple[re.Pattern[str], Callable[[FileName, re.Match[str]], FileKind
         (rf"{_PROBTRACKX}(?P<lengths>_lengths)?$", _probtrackx),
     ]
 ]
-
-
-@cache
-def is_length(measure: str) -> bool:
-    """Whether the measure is the mean, median or spread of the streamlines' lengths."""
-    name = comparable(measure)
-    return bool(_LENGTH.search(name)) and not _AMOUNT.search(name)
-
-
-@cache
-def is_property(measure: str) -> bool:
-    """Whether the measure describes an edge's streamlines, as length and FA do."""
-    name = comparable(measure)
-    if _AMOUNT.search(name):
-        return False
-    return is_length(measure) or bool(_STATISTIC.search(name) or _SCALAR.fullmatch(name))
-
-
-def counts_for(measure: str, offered: Iterable[str]) -> list[str]:
-    """The measures that can give a property its thresholds and mask, best first."""
-    amounts = [name for name in offered if not is_property(name)]
-    return sorted(
-        amounts, key=lambda name: (_other_ends(name, measure), not _is_count(name), len(name), name)
-    )
-
-
-def lengths_for(measure: str, offered: Iterable[str]) -> list[str]:
-    """The measures that are mean lengths of the same streamlines, best first."""
-    means = [n for n in offered if is_length(n) and not re.search("std|median", comparable(n))]
-    return sorted(means, key=lambda name: (_other_ends(name, measure), len(name), name))
-
-
-def _is_count(measure: str) -> bool:
-    return bool(_PLAIN_COUNT.fullmatch(comparable(measure)))
-
-
-def _other_ends(first: str, second: str) -> bool:
-    """DSI Studio assigns streamlines to the regions that they pass, or to those they end in."""
-    return comparable(first).endswith("pass") != comparable(second).endswith("pass")

@@ -1,13 +1,13 @@
 """What a run asks for and what it finds: datasets, their scans, and a selection of them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
 
-from connharm.bids.entities import Entities
+from connharm.bids.entities import DWI, Entities
 from connharm.bids.producers import FileKind
 from connharm.formats.connectome import MatrixSource
 from connharm.weights import WeightKind
@@ -31,6 +31,8 @@ class Query:
         A table of covariates, which may also list the connectome files.
     weight_kind
         The name of the measure's kind, where the user gave it.
+    earlier_kinds
+        That of each measure in a saved model or stored results, by its `comparable` name.
     output_dir
         Never searched for inputs.
     """
@@ -45,6 +47,7 @@ class Query:
     covariates: Path | None = None
     output_dir: Path | None = None
     weight_kind: str | None = None
+    earlier_kinds: Mapping[str, str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -97,6 +100,8 @@ class Scan:
         The streamline counts, if the weights are a property such as length or FA.
     lengths
         The mean streamline lengths, if the producer gave them.
+    datatype
+        The folder of its results: ``dwi``, or ``func`` for a functional scan.
     """
 
     participant: str
@@ -107,6 +112,7 @@ class Scan:
     weights: MatrixSource
     counts: MatrixSource | None = None
     lengths: MatrixSource | None = None
+    datatype: str = DWI
 
     @property
     def name(self) -> str:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from pathlib import PurePath
 from typing import Literal, NamedTuple
 
 from connharm.bids.datasets import (
@@ -16,14 +17,24 @@ from connharm.bids.discovery import (
     find_files,
     find_nodes,
     find_series,
+    note_empty_folders,
     unmatched_labels,
 )
-from connharm.bids.entities import Entities, comparable, legal_label, scan_entities, without_prefix
+from connharm.bids.entities import (
+    DWI,
+    FUNC,
+    Entities,
+    comparable,
+    legal_label,
+    scan_entities,
+    without_prefix,
+)
 from connharm.bids.filters import read_filter
-from connharm.bids.producers import counts_for, is_length, is_property, lengths_for
+from connharm.bids.listed_files import LISTED
+from connharm.bids.measures import UNNAMED_MEASURE, counts_for, is_length, lengths_for
 from connharm.bids.scans import ConnectomeFile, Query, Scan, Selection, scan_name
+from connharm.bids.weight_kinds import settle_kind, written_kind
 from connharm.errors import (
-    MissingInputError,
     NothingSelectedError,
     UsageError,
     choices,
@@ -31,7 +42,7 @@ from connharm.errors import (
     quoted,
 )
 from connharm.formats.connectome import MatrixSource
-from connharm.weights import AMOUNT, PROPERTY
+from connharm.weights import AMOUNT, PROPERTY, WeightKind
 
 logger = logging.getLogger(__name__)
 
@@ -58,17 +69,65 @@ def find_scans(query: Query) -> list[Selection]:
     NothingSelectedError
         There are no connectomes, or none for a requested label.
     UsageError
-        An atlas, a measure or a dataset must be chosen.
+        An atlas, a measure, a dataset or a kind of weight must be chosen.
     """
-    files = find_files(query)
+    if query.filter_file and not query.measure:
+        query = replace(
+            query, measure=next(iter(read_filter(query.filter_file).named("meas")), None)
+        )
+    found = find_files(query)
+    datatype = _choose_datatype(found, query)
+    files = [f for f in found if f.kind.datatype == datatype or f.dataset.pool == LISTED]
+    _check_no_pool_drops_out(found, files)
+    others = {legal_label(f.kind.measure or "") for f in found if f.kind.datatype != datatype}
+    if datatype == FUNC or not others:
+        return _find_among(query, files, datatype)
+    hint = f"There are also functional connectomes. To take them, give `measure={min(others)!r}`."
+    try:
+        selections = _find_among(query, files, datatype)
+    except NothingSelectedError as error:
+        raise NothingSelectedError(f"{error}\n{hint}") from None
+    logger.info("%s", hint)
+    return selections
+
+
+def _choose_datatype(files: list[ConnectomeFile], query: Query) -> str:
+    """Structural connectomes, unless there are none or the request is for functional ones."""
+    measures: dict[str, set[str]] = {DWI: set(), FUNC: set()}
+    for kind in {file.kind for file in files}:
+        measures[kind.datatype].add(comparable(kind.measure or ""))
+    if query.measure:
+        wanted = {comparable(name) for name in query.measure.split("=")}
+        is_asked_for = bool(wanted & measures[FUNC]) and not wanted & measures[DWI]
+    else:
+        is_asked_for = WeightKind.named(query.weight_kind or AMOUNT).is_signed
+    return FUNC if measures[FUNC] and (is_asked_for or not measures[DWI]) else DWI
+
+
+def _check_no_pool_drops_out(found: list[ConnectomeFile], kept: list[ConnectomeFile]) -> None:
+    pools = {file.dataset.pool for file in kept}
+    if lacking := {str(file.dataset.root) for file in found if file.dataset.pool not in pools}:
+        raise UsageError(
+            itemized(
+                "Structural and functional connectomes cannot be pooled, and these datasets have "
+                "only the sort that was not chosen:",
+                sorted(lacking),
+                "Leave them out of `derivatives`, or choose their `measure`.",
+            )
+        )
+
+
+def _find_among(query: Query, files: list[ConnectomeFile], datatype: str) -> list[Selection]:
     labels = output_labels(file.pooled_person for file in files)
     note_renamed(labels)
     if query.participants:
         files = _keep_people(files, labels, query.participants)
+    else:
+        note_empty_folders(files)
     if query.sessions:
         files = _keep_sessions(files, query.sessions)
     if query.filter_file:
-        wanted = read_filter(query.filter_file)
+        wanted = read_filter(query.filter_file, datatype)
         files = [file for file in files if wanted.accepts(file.entities)]
         if not files:
             raise NothingSelectedError(f"No connectome passes {query.filter_file}. Loosen it.")
@@ -88,6 +147,9 @@ def _keep_people(
 ) -> list[ConnectomeFile]:
     """The files of the people named by their label in the dataset or in the output."""
     wanted = {without_prefix(label, "sub") for label in requested}
+    known = {person for _, person in labels} | set(labels.values())
+    if absent := sorted(wanted - known):
+        raise unmatched_labels("participant_label", absent, known)
     return [file for file in files if file.person in wanted or labels[file.pooled_person] in wanted]
 
 
@@ -105,12 +167,10 @@ def _selections(
 ) -> list[Selection]:
     series = find_series(files, open_all)
     atlases = _choose_atlases(series, query.atlases)
-    return [_select(atlas, query.measure, labels, series) for atlas in atlases]
+    return [_select(atlas, query, labels, series) for atlas in atlases]
 
 
-def _select(
-    atlas: _Choice, measure: str | None, labels: OutputLabels, found: list[Series]
-) -> Selection:
+def _select(atlas: _Choice, query: Query, labels: OutputLabels, found: list[Series]) -> Selection:
     """Choose the measure, and pair each scan's matrices.
 
     Parameters
@@ -118,7 +178,7 @@ def _select(
     found
         The series of all atlases, by which scans and datasets that drop out are noticed.
     """
-    chosen = _choose_measure(atlas.series, measure)
+    chosen = _choose_measure(atlas.series, query.measure)
     _check_every_pool_has(atlas, "atlas", found)
     _check_every_pool_has(chosen, "measure", atlas.series)
     weights = _by_scan(chosen.series, labels)
@@ -126,9 +186,14 @@ def _select(
     _note_left_out(atlas.label, chosen, found, weights, labels)
     offered = {item.measure for item in atlas.series}
     name = chosen.series[0].measure
-    needs_counts = is_property(chosen.label) or any(is_property(s.measure) for s in chosen.series)
-    amounts = counts_for(name, offered - {item.measure for item in chosen.series})
-    counts = _by_scan(_ranked(atlas.series, amounts if needs_counts else []), labels)
+    kind = settle_kind(chosen.label, chosen.series, query)
+    amounts = {
+        item.measure
+        for item in atlas.series
+        if kind == PROPERTY and item not in chosen.series
+        if item.measure == UNNAMED_MEASURE or written_kind(item) == AMOUNT
+    }
+    counts = _by_scan(_ranked(atlas.series, counts_for(name, amounts)), labels)
     lengths = _by_scan(_ranked(atlas.series, lengths_for(name, offered)), labels)
     scans = [
         Scan(
@@ -140,13 +205,16 @@ def _select(
             weights=series.source(file),
             counts=_beside(file, counts.get(scan, [])),
             lengths=_beside(file, lengths.get(scan, [])),
+            datatype=_datatype(file, kind),
         )
         for scan, [(series, file)] in weights.items()
     ]
     scans.sort(key=lambda scan: scan.name)
-    if needs_counts:
-        _check_counts(chosen.label, scans)
-    kind = PROPERTY if needs_counts else AMOUNT
+    logger.info(
+        "Atlas %s, measure %s: weights of the kind %r.", atlas.label, chosen.label, kind.name
+    )
+    if kind == PROPERTY:
+        scans = _with_counts_or_without(chosen.label, scans)
     return Selection(atlas.label, chosen.label, kind, tuple(scans), find_nodes(chosen.series))
 
 
@@ -272,17 +340,26 @@ def _describe(series: Series, file: ConnectomeFile) -> str:
     return f"{file.path} ({series.key!r})" if series.key else file.path
 
 
-def _check_counts(measure: str, scans: list[Scan]) -> None:
-    if lacking := [str(scan.weights.path) for scan in scans if scan.counts is None]:
-        raise MissingInputError(
-            itemized(
-                f"{measure!r} is a property of streamlines, so it takes its thresholds and edge "
-                "mask from their counts. No count matrix lies beside:",
-                lacking,
-                "Add the count matrices; in a table of files, list them in a column 'counts'.",
-                most=10,
-            )
-        )
+def _with_counts_or_without(measure: str, scans: list[Scan]) -> list[Scan]:
+    """Thresholds that only some scans met would differ between the sites."""
+    lacking = [scan.name for scan in scans if scan.counts is None]
+    if not lacking:
+        return scans
+    which = "it" if len(lacking) == len(scans) else quoted(lacking)
+    logger.log(
+        logging.INFO if len(lacking) == len(scans) else logging.WARNING,
+        "No streamline counts lie beside %s, so no scan's %s is thresholded, and every edge "
+        "that has a value counts as present.",
+        which,
+        measure,
+    )
+    return [replace(scan, counts=None) for scan in scans]
+
+
+def _datatype(file: ConnectomeFile, kind: WeightKind) -> str:
+    """Signed weights are taken for functional, unless they lie among diffusion data."""
+    is_elsewhere = kind.is_signed and DWI not in PurePath(file.path).parts[-3:-1]
+    return FUNC if is_elsewhere else file.kind.datatype
 
 
 def _note_left_out(

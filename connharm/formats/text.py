@@ -249,7 +249,7 @@ def _is_value(cell: str) -> bool:
 
 
 def _from_square(grid: _Grid) -> Connectome:
-    grid = _with_counting_header(grid)
+    grid = _with_blank_rows(_with_counting_header(grid))
     size = len(grid.lines)
     check_nodes(grid.path, min(size, grid.width))
     starts = [line.partition(grid.delimiter)[0].strip() for line in (grid.lines[0], grid.lines[-1])]
@@ -279,6 +279,21 @@ def _with_counting_header(grid: _Grid) -> _Grid:
     if could_be_weights or not (_counts_from(0, first) or _counts_from(1, first)):
         return grid
     return replace(grid, header=first, lines=grid.lines[1:])
+
+
+def _with_blank_rows(grid: _Grid) -> _Grid:
+    """pandas leaves a region without signal blank, and its row then passes for a blank line."""
+    first = grid.lines[0].split(grid.delimiter)
+    blank = [index for index, cell in enumerate(first) if not cell.strip()]
+    if not blank or len(grid.lines) + len(blank) != grid.width:
+        return grid
+    has_label_alone = any(not "".join(line.split(grid.delimiter)[1:]) for line in grid.lines)
+    if has_label_alone or any(any(grid.column(index)) for index in blank):
+        return grid
+    lines = list(grid.lines)
+    for index in blank:
+        lines.insert(index, grid.delimiter * (grid.width - 1))
+    return replace(grid, lines=lines)
 
 
 def _row_order(grid: _Grid, rows: list[str], columns: list[str]) -> list[int]:

@@ -3,7 +3,6 @@
 import logging
 from collections import defaultdict
 from collections.abc import Collection, Mapping
-from contextlib import suppress
 from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
@@ -13,11 +12,12 @@ import pandas as pd
 
 from connharm.bids.covariates import read_covariates
 from connharm.bids.derivatives import THRESHOLDED, MatrixStore, all_folders, stored_in
-from connharm.bids.entities import legal_label
+from connharm.bids.entities import comparable, legal_label
 from connharm.bids.exclusions import Exclusions
 from connharm.bids.participant_tables import unscanned_people
 from connharm.bids.scans import Query, Scan, Selection
 from connharm.bids.selection import find_scans
+from connharm.bids.weight_kinds import WeightKindError
 from connharm.catalogue import SITE_JOINER
 from connharm.checks.sites import require_site_column
 from connharm.cohort import SCAN
@@ -150,7 +150,7 @@ def make_plans(
             _require_same_kind(selection, made)
         nodes, stored = options.nodes, None
         if inherit_from is not None:
-            stored = _stored_settings(inherit_from, selection)
+            stored = _stored_settings(inherit_from, selection, options.weight_kind)
             kept = node_table_path(inherit_from, selection.atlas)
             nodes = nodes or (kept if kept.exists() else None)
         gathered.append(
@@ -183,27 +183,40 @@ def _find(
         output_dir=options.output_dir,
         weight_kind=options.weight_kind,
     )
-    earlier = {(made["atlas"], made["measure"])} if made else set()
-    if not made and inherit_from is not None and not (query.atlases and query.measure):
-        earlier = _stored_requests(inherit_from)
+    earlier, kinds = set(), {}
+    if made:
+        earlier = {(made["atlas"], made["measure"])}
+        kinds = {made["measure"]: made.get("weight_kind")}
+    elif inherit_from is not None:
+        earlier, kinds = _stored_requests(inherit_from)
+    query = replace(query, earlier_kinds={comparable(m): kind for m, kind in kinds.items() if kind})
     measures = {measure for _, measure in earlier if query.measure in (None, measure)}
-    if len(measures) == 1:
+    if len(measures) == 1 and not (query.atlases and query.measure):
         atlases = tuple(sorted(atlas for atlas, measure in earlier if measure in measures))
         inherited = replace(
             query, atlases=query.atlases or atlases, measure=query.measure or measures.pop()
         )
-        # The inputs may name them otherwise by now; the plain query then says what there is.
-        with suppress(NothingSelectedError, UsageError):
+        try:
             return inherited, find_scans(inherited)
+        except WeightKindError:
+            raise
+        except NothingSelectedError, UsageError:
+            pass  # The inputs may name them otherwise by now; the plain query says what there is.
     return query, find_scans(query)
 
 
-def _stored_requests(output: Path) -> set[tuple[str, str]]:
-    """The atlases and measures of the stored results, with the other names that they pool."""
+def _stored_requests(output: Path) -> tuple[set[tuple[str, str]], dict[str, Any]]:
+    """The stored atlases and measures with the names that they pool, and each measure's kind."""
     stored = (entry for entry in stored_in(all_folders(output)) if entry.desc == THRESHOLDED)
     examples = {(entry.atlas, entry.measure): entry for entry in stored}
-    pooled = {kind: entry.sidecar().get("PooledNames", {}) for kind, entry in examples.items()}
-    return {(names.get("atlas", a), names.get("measure", m)) for (a, m), names in pooled.items()}
+    requests = set()
+    kinds: dict[str, Any] = {}
+    for (atlas, measure), entry in examples.items():
+        sidecar = entry.sidecar()
+        names = sidecar.get("PooledNames", {})
+        requests.add((names.get("atlas", atlas), names.get("measure", measure)))
+        kinds[measure] = sidecar.get("WeightKind") or kinds.get(measure)
+    return requests, kinds
 
 
 def _scan_settings(
@@ -247,9 +260,18 @@ def _scan_settings(
     return ScanSettings(**settings)
 
 
-def _stored_settings(output: Path, selection: Selection) -> dict[str, dict[str, Any]]:
+def _stored_settings(
+    output: Path, selection: Selection, given_kind: str | None
+) -> dict[str, dict[str, Any]]:
+    """Each scan's settings. The kind came from one stored scan, so the others must share it."""
     store = MatrixStore(output, selection.atlas, selection.measure)
     sidecars = {scan.name: store.entry(scan, THRESHOLDED).sidecar() for scan in selection.scans}
+    kinds = {found["WeightKind"] for found in sidecars.values() if "WeightKind" in found}
+    if given_kind is None and len(kinds) > 1:
+        raise DataError(
+            f"The stored participant results are of different kinds: {quoted(sorted(kinds))}. "
+            "Give the `weight_kind` that you want, and the others are recomputed."
+        )
     return {name: found["Settings"] for name, found in sidecars.items() if "Settings" in found}
 
 
@@ -275,6 +297,11 @@ def _require_same_kind(selection: Selection, made: dict[str, Any]) -> None:
         raise ModelError(
             f"The model was fitted on the measure {made['measure']!r}, and these scans have "
             f"{selection.measure!r}. Choose the same --measure, or fit a new model."
+        )
+    if made.get("weight_kind", selection.kind.name) != selection.kind.name:
+        raise ModelError(
+            f"The model was fitted on weights of the kind {made['weight_kind']!r}, and these are "
+            f"of the kind {selection.kind.name!r}. Give the same `weight_kind`, or fit a new model."
         )
     unnamed = not NodeOrder(tuple(made["nodes"]), MODEL).named
     if selection.atlas.casefold() != made["atlas"].casefold():

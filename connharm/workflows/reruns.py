@@ -20,8 +20,8 @@ from connharm.bids.derivatives import (
     Stored,
     all_folders,
     encode_json,
+    possible_folders,
     remove_if_empty,
-    scan_folder,
     source_of,
     source_uris,
 )
@@ -81,6 +81,8 @@ class Freshness:
 
     def of_matrix(self, entry: Stored, sidecar: Mapping[str, Any]) -> bool:
         ours = self._thresholded.get(entry.scan)
+        if ours is not None and sidecar.get("WeightKind") not in (None, ours["WeightKind"]):
+            return False
         if entry.desc == THRESHOLDED:
             return ours is None or _agree(sidecar, ours, "Digest", "Settings")
         source = {"Digest": sidecar.get("SourceDigest"), "Settings": sidecar.get("Settings")}
@@ -155,7 +157,7 @@ def participant_changes(
     """
     store = store_of(output, plan)
     names = {scan.name for scan in plan.selection.scans}
-    folders = list({scan_folder(output, scan) for scan in plan.selection.scans})
+    folders = list({f for scan in plan.selection.scans for f in possible_folders(output, scan)})
     changes = Changes(store, stored_scans(store, folders, names), folders)
     _drop_left_out(changes, plan, names if loaded is None else loaded.excluded)
     if loaded is None:
@@ -350,9 +352,9 @@ def _clear(changes: Changes, started: float) -> None:
     for scan, stale in changes.stale.items():
         files = changes.scans[scan]
         _remove_matrices(files, stale)
+        remove_if_empty(root, files.thresholded.folder)
         if files.ledger not in changes.claims:
             files.ledger.save()
-            remove_if_empty(root, files.thresholded.folder)
             emptied.add(scan.partition("_")[0])
     unlist_participants(root, {person for person in emptied if not (root / person).exists()})
     for ledger, paths in changes.claims.items():

@@ -75,7 +75,7 @@ def test_a_file_in_the_wrong_folder_stops_the_run(tmp_path):
 
 
 def test_nothing_to_read(tmp_path):
-    with pytest.raises(NothingSelectedError, match="No structural connectome"):
+    with pytest.raises(NothingSelectedError, match="No connectome"):
         selection(tmp_path)
     with pytest.raises(MissingInputError, match="nowhere"):
         selection(tmp_path, derivatives=(f"A={tmp_path}/nowhere",))

@@ -2,11 +2,10 @@
 
 import pytest
 
-from connharm.bids.producers import is_property
 from connharm.bids.scans import Query
 from connharm.bids.selection import find_scans
-from connharm.errors import MissingInputError, NothingSelectedError, UsageError
-from tests.bids.trees import dataset, names, put, qsirecon, selection, value
+from connharm.errors import NothingSelectedError, UsageError
+from tests.bids.trees import dataset, names, qsirecon, selection, value
 
 
 def test_labels_select_and_wrong_ones_get_near_matches(tmp_path):
@@ -46,20 +45,6 @@ def test_a_property_takes_the_counts_and_lengths_of_its_own_streamlines(tmp_path
     )
     [scan] = selection(tmp_path, measure="gfa_pass").scans
     assert [value(source) for source in (scan.counts, scan.lengths, scan.weights)] == [6, 7, 8]
-
-
-def test_a_property_without_counts_stops_the_run(tmp_path):
-    put(tmp_path / "sub-01/dwi/sub-01_atlas-A_meas-FA_relmat.tsv")
-    with pytest.raises(MissingInputError, match="No count matrix"):
-        selection(tmp_path)
-
-
-def test_amounts_and_properties_are_told_by_name():
-    amounts = "weight sc count ncount_end sift_invnodevol_radius2_count sift2 invlength fbc"
-    amounts += " number_of_fibers fiber_density normalized_fiber_density sc_vol_normalized commit2"
-    properties = "FA gfa_end dti_fa MD len length mean_length_pass fiber_length_std ADC_mean qa"
-    assert not [name for name in amounts.split() if is_property(name)]
-    assert not [name for name in properties.split() if not is_property(name)]
 
 
 def test_scans_of_another_measure_are_left_out_aloud(tmp_path, caplog):
