@@ -15,6 +15,7 @@ PARTS = (
     "vae",
     "added_sites",
     "checks",
+    "functional",
     "privacy",
     "scorecard",
     "trials",

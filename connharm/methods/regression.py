@@ -169,7 +169,7 @@ class Regression:
 
 def faint_precision(design: Design) -> np.ndarray:
     """That of a prior which only keeps at 0 the slopes that the scans leave open, (p, p)."""
-    return 1e-4 * np.eye(design.covariates.shape[1])
+    return 1e-4 * np.eye(design.regressors.shape[1])
 
 
 def logs_where_present(weights: np.ndarray) -> np.ndarray:

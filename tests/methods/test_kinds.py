@@ -84,6 +84,19 @@ def test_a_site_is_added(method, kind):
     assert in_deviations(kind, given, result)[1].groupby(SITE).mean().std().mean() < 0.17
 
 
+@pytest.mark.parametrize(("method", "kind"), SERVED)
+def test_travelling_subjects_are_their_own_controls(method, kind):
+    # The first 40 people of each site become the same people.
+    turn = pd.Series(SITE).groupby(SITE).cumcount().to_numpy()
+    scans = SCANS[["site"]].assign(participant_id=np.where(turn < 40, turn, -1 - SCANS.index))
+    given = weights_of(kind)
+    estimator = method_class(method)(kind=kind, preserve=["participant_id"])
+    result = estimator.fit_transform(given, covariates=scans)
+    assert np.array_equal(estimator.weight_kind.present(result), PRESENT)
+    after = in_deviations(kind, given, result)[1][turn < 40]
+    assert after.groupby(SITE[turn < 40]).mean().std().mean() < 0.15
+
+
 @pytest.mark.parametrize(("method", "kind"), [each for each in SERVED if each[1] != "correlation"])
 def test_the_unit_does_not_matter(method, kind):
     estimator, given = method_class(method)(kind=kind, **KEPT), 2 * weights_of(kind)
