@@ -6,6 +6,16 @@ from typing import NamedTuple
 WEIGHT_KINDS = ("amount", "property", "correlation", "signed")
 _NOT_NEGATIVE = WEIGHT_KINDS[:2]
 
+# The orders in which a flat row can list a matrix, each with what makes it.
+EDGE_ORDERS = {
+    "rows": "1-2, 1-3, 1-4, as from NumPy's triu_indices, squareform, MATLAB's tril, R's lower.tri",
+    "columns": "1-2, 1-3, 2-3, as from MATLAB's triu, R's upper.tri, NumPy's tril_indices, nilearn",
+    "rows-diagonal": "the same as rows, but with the diagonal: 1-1, 1-2, 1-3",
+    "columns-diagonal": "the same as columns, but with the diagonal: 1-1, 1-2, 2-2",
+    "full": "the whole matrix, flattened",
+}
+EXPORT_FORMATS = ("mat", "npz", "csv")
+
 
 class Method(NamedTuple):
     """Where a method's estimator is, under ``connharm.methods``, and what it does.

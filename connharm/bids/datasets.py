@@ -11,7 +11,7 @@ from pathlib import Path
 from connharm.bids.entities import legal_label, without_prefix
 from connharm.bids.scans import Dataset, Query
 from connharm.errors import DataError, MissingInputError, UsageError, itemized, quoted
-from connharm.formats.access import read_json
+from connharm.formats.access import ALL_SCANS, read_json
 
 logger = logging.getLogger(__name__)
 
@@ -66,6 +66,8 @@ def input_folders(query: Query) -> list[InputFolder]:
     paths = dict.fromkeys([bids_dir, *(path for _, path in named)])
     if absent := [str(path) for path in paths if not path.is_dir()]:
         remedy = "Check the paths; in a container, check that they are mounted."
+        if any(Path(path).is_file() for path in absent):
+            remedy = f"{ALL_SCANS} To pool several, join them into one."
         raise MissingInputError(itemized("These are not folders:", absent, remedy))
     owners = [site or (bids_dir if path.is_relative_to(bids_dir) else path) for site, path in named]
     pools: dict[str | Path, str] = {}

@@ -39,6 +39,7 @@ from connharm.errors import (
     itemized,
     quoted,
 )
+from connharm.formats.access import ALL_SCANS
 from connharm.formats.connectome import Content, MatrixSource
 from connharm.formats.nodes import read_nodes
 from connharm.formats.registry import CONTAINERS, READERS, list_contents
@@ -80,11 +81,13 @@ class Series:
     files: list[ConnectomeFile]
 
     def source(self, file: ConnectomeFile) -> MatrixSource:
-        return MatrixSource(Path(file.path), file.kind.format, self.key)
+        return MatrixSource(Path(file.path), file.kind.format, self.key, file.stacked)
 
 
 def find_files(query: Query) -> list[ConnectomeFile]:
     """The requested people's files, and those of their namesakes in other datasets."""
+    if query.stack is not None:
+        return query.stack.files(query.measure)
     datasets = find_datasets(query)
     sheet = read_people_sheet(query.covariates) if query.covariates else None
     listed = listed_files(sheet, query.bids_dir, by_name=True) if sheet else []
@@ -210,7 +213,8 @@ def _nothing_found(query: Query) -> NothingSelectedError:
         f"No connectome was found in {', '.join(query.derivatives) or bids_dir}. "
         "connharm looks in sub-*/ folders for names such as *_connectivity.mat, *_connectome.csv "
         "and *_relmat.tsv. For other files, give `covariates` a table with their paths in a "
-        "column 'connectome'. In a DataLad dataset, install the subdatasets: datalad get -n -r ."
+        f"column 'connectome'. {ALL_SCANS} In a DataLad dataset, install the subdatasets: "
+        "datalad get -n -r ."
     )
 
 

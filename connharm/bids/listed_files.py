@@ -5,9 +5,7 @@ import os
 from collections.abc import Iterator
 from pathlib import Path, PurePath
 
-from connharm.bids.datasets import (
-    absolute,
-)
+from connharm.bids.datasets import absolute
 from connharm.bids.entities import entities_in
 from connharm.bids.participant_tables import (
     BLANKS,
@@ -25,10 +23,8 @@ from connharm.bids.producers import (
     recognise,
 )
 from connharm.bids.scans import ConnectomeFile, Dataset
-from connharm.errors import (
-    DataError,
-    quoted,
-)
+from connharm.errors import DataError, quoted
+from connharm.formats.access import ALL_SCANS
 from connharm.formats.sheets import Sheet
 
 logger = logging.getLogger(__name__)
@@ -48,6 +44,8 @@ def listed_files(sheet: Sheet, bids_dir: Path, by_name: bool) -> list[Connectome
     if position is None:
         return []
     paths = _listed_paths(sheet, position, bids_dir)
+    if len(paths) > 2 and len(set(paths)) == 1 and paths[0]:
+        raise DataError(f"{sheet.path} lists {paths[0]} for every scan. {ALL_SCANS}")
     other_paths = {
         measure: _listed_paths(sheet, at, bids_dir)
         for name, measure in _MEASURE_OF_COLUMN.items()
@@ -58,7 +56,7 @@ def listed_files(sheet: Sheet, bids_dir: Path, by_name: bool) -> list[Connectome
     }
     dataset = Dataset(LISTED, Path(os.path.commonpath([f or os.sep for f in folders])), pool=LISTED)
     files, unlisted = [], []
-    for row, entities in enumerate(_row_entities(sheet)):
+    for row, entities in enumerate(row_entities(sheet)):
         if not paths[row]:
             unlisted.append(entities.get("sub", ""))
             continue
@@ -92,7 +90,8 @@ def _located(base: str, cell: str) -> str:
     return str(absolute(cell)) if cell[0] in "/~" else os.path.normpath(f"{base}/{cell}")
 
 
-def _row_entities(sheet: Sheet) -> Iterator[dict[str, str]]:
+def row_entities(sheet: Sheet) -> Iterator[dict[str, str]]:
+    """The person, session, run, atlas and so on of each row, as far as it gives them."""
     spellings = {"sub": PERSON_COLUMNS, "ses": SESSION_COLUMNS, "meas": ("measure", "meas")}
     keys = {**spellings, **{key: (key,) for key in (*ENTITY_COLUMNS, "atlas")}}
     columns = [labels_in(sheet, sheet.find(*names), key) for key, names in keys.items()]

@@ -42,6 +42,10 @@ def check_output_folder(output: Path, bids_dir: Path) -> None:
     """Stop unless the folder is new, free of other datasets, or connharm's own."""
     folder, source = output.resolve(), bids_dir.resolve()
     remedy = "Choose another `output_dir`, such as `bids_dir`/derivatives/connharm."
+    if source.is_file() and source.is_relative_to(folder):
+        raise OutputError(
+            f"{str(output)!r} holds the input, which is left as it is. Choose another `output_dir`."
+        )
     if _is_part_of(source, folder):
         raise OutputError(f"{str(output)!r} is part of the input, which is left as it is. {remedy}")
     existing = next(path for path in (folder, *folder.parents) if path.exists())

@@ -14,6 +14,7 @@ from connharm.bids.datasets import InputFolder, absolute, enclosing_datasets, in
 from connharm.bids.entities import comparable, entities_in, legal_label, without_prefix
 from connharm.bids.producers import could_be_matrix
 from connharm.bids.scans import Dataset, Query, Scan
+from connharm.cohort import SCAN
 from connharm.errors import DataError, quoted
 from connharm.formats.access import opening, read_json
 from connharm.formats.delimited import read_lines, without_zero_decimals
@@ -90,7 +91,12 @@ def find_tables(
     by_dataset: dict[str, dict[int, Scan]] = defaultdict(dict)
     for position, scan in enumerate(scans):
         by_dataset[scan.dataset.name][position] = scan
-    for members in by_dataset.values():
+    if query.stack is not None and not only_lists:
+        stacked = (scan.weights.stacked for scan in scans)
+        pairs = [(at, scan.position) for at, scan in enumerate(stacked) if scan is not None]
+        yield MatchedTable(query.stack.columns, pairs, {})
+    # Tables that happen to lie beside a stack may be of anything.
+    for members in by_dataset.values() if query.stack is None else ():
         for folder in metadata_folders(
             next(iter(members.values())).dataset, absolute(query.bids_dir), given
         ):
@@ -352,8 +358,11 @@ def _row_narrower(sheet: Sheet) -> Callable[[Sequence[int], Scan], Sequence[int]
         for key in ENTITY_COLUMNS
         if (at := sheet.find(key)) is not None
     }
+    names = [] if (at := sheet.find(SCAN)) is None else sheet.column(at)
 
     def narrow(rows: Sequence[int], scan: Scan) -> Sequence[int]:
+        if names and any(names[row] == scan.name for row in rows):
+            rows = [row for row in rows if names[row] in (scan.name, *BLANKS)]
         if sessions and scan.session:
             rows = _with_label(rows, sessions, scan.session)
         for key, label in scan.entities:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import pandas as pd
 
@@ -11,6 +11,10 @@ from connharm.bids.entities import DWI, Entities
 from connharm.bids.producers import FileKind
 from connharm.formats.connectome import MatrixSource
 from connharm.weights import WeightKind
+
+if TYPE_CHECKING:
+    from connharm.bids.stacks import StackedStudy
+    from connharm.formats.stacks.stack import StackedScan
 
 
 @dataclass(frozen=True)
@@ -35,6 +39,8 @@ class Query:
         That of each measure in a saved model or stored results, by its `comparable` name.
     output_dir
         Never searched for inputs.
+    stack
+        The one file of all scans, if the input is that. `bids_dir` is then its folder.
     """
 
     bids_dir: Path
@@ -48,6 +54,7 @@ class Query:
     output_dir: Path | None = None
     weight_kind: str | None = None
     earlier_kinds: Mapping[str, str] = field(default_factory=dict)
+    stack: StackedStudy | None = None
 
 
 @dataclass(frozen=True)
@@ -79,6 +86,7 @@ class ConnectomeFile(NamedTuple):
     person: str
     entities: Mapping[str, str]
     kind: FileKind
+    stacked: StackedScan | None = None
 
     @property
     def pooled_person(self) -> tuple[str, str]:

@@ -337,7 +337,7 @@ def _check_single(weights: _ByScan) -> None:
 
 
 def _describe(series: Series, file: ConnectomeFile) -> str:
-    return f"{file.path} ({series.key!r})" if series.key else file.path
+    return str(series.source(file))
 
 
 def _with_counts_or_without(measure: str, scans: list[Scan]) -> list[Scan]:

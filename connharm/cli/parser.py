@@ -6,7 +6,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-from connharm.catalogue import CHECKS, DEFAULT_METHOD, METHODS, SITE_JOINER, WEIGHT_KINDS
+from connharm.catalogue import (
+    CHECKS,
+    DEFAULT_METHOD,
+    EDGE_ORDERS,
+    METHODS,
+    SITE_JOINER,
+    WEIGHT_KINDS,
+)
 from connharm.cli import values
 from connharm.cli.reference import boutiques_descriptor, options_page
 from connharm.errors import LevelError, UsageError, choices, near_match
@@ -49,7 +56,8 @@ def build_parser() -> argparse.ArgumentParser:
         "bids_dir",
         type=Path,
         metavar="BIDS_DIR",
-        help="A BIDS dataset with connectomes under derivatives/, or a derivative dataset.",
+        help="A BIDS dataset with connectomes under derivatives/, a derivative dataset, or "
+        "one .mat, .npy, .npz or wide .csv of all scans.",
     )
     add("output_dir", type=Path, metavar="OUTPUT_DIR", help="The folder for the results.")
     add(
@@ -140,7 +148,14 @@ def _inputs(add: Any) -> None:
         "--covariates",
         type=Path,
         metavar="FILE",
-        help="A table to use beside participants.tsv, sessions files and phenotype/.",
+        help="A table to use beside participants.tsv, sessions files and phenotype/. It may "
+        "list the connectome files. Beside a file of all scans, it has a row per scan.",
+    )
+    add(
+        "--edge-order",
+        choices=tuple(EDGE_ORDERS),
+        help="The order of a flat row of edges that do not name their nodes: the upper triangle "
+        "by rows (NumPy) or by columns (MATLAB, R), either with its diagonal, or the full matrix.",
     )
     add(
         "--nodes",

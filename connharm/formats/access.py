@@ -16,6 +16,8 @@ MAX_NODES = 2000
 MAX_FILE_BYTES = 1024 * 2**20
 MAX_EXPANDED_BYTES = 512 * 2**20
 
+ALL_SCANS = "A file of all scans is given as `bids_dir`, in place of a folder."
+
 _ANNEX_POINTER = b"/annex/objects/"
 _LONGEST_POINTER = 1024
 
@@ -80,7 +82,7 @@ def check_shape(path: Path, shape: Sequence[int]) -> None:
         found = " × ".join(map(str, shape)) or "1"
         raise DataError(
             f"{path} holds {found} values, not a square matrix. It may be cut short, or no "
-            "connectome. Copy or make it again."
+            f"connectome. Copy or make it again. {ALL_SCANS}"
         )
     check_nodes(path, shape[0])
 

@@ -4,13 +4,19 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from connharm.checks.failure import Failure
 from connharm.checks.scans import LEAST_MUTUAL
 from connharm.errors import DataError
+
+if TYPE_CHECKING:
+    from connharm.formats.stacks.stack import StackedScan
+
+# The format of a matrix in a file of all scans.
+STACK = "stack"
 
 
 @dataclass(frozen=True)
@@ -23,11 +29,19 @@ class MatrixSource:
         A name in `connharm.formats.registry.READERS`.
     key
         The variable, column or attribute, in a file that can hold several matrices.
+    stacked
+        The scan, in a file of all scans.
     """
 
     path: Path
     format: str
     key: str | None = None
+    stacked: StackedScan | None = None
+
+    def __str__(self) -> str:
+        if self.stacked is not None:
+            return f"{self.path} (scan {self.stacked.position + 1})"
+        return f"{self.path} ({self.key!r})" if self.key else str(self.path)
 
 
 @dataclass(frozen=True)

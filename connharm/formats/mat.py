@@ -215,8 +215,9 @@ class MatFile:
                 read(0 if kind >> 16 else min(size + -size % 8, _PEEK_BYTES))
             kind, size = struct.unpack("<II", read(8))
             yield read, np.dtype(_NUMBER_TYPES[kind])
-            if is_compressed:
-                read(8)  # Beyond any padding, so that the checksum is compared.
+            # Reading beyond any padding has the checksum compared.
+            if is_compressed and len(read(8)) == 8:
+                raise ValueError("bytes follow the values")
 
     def _walk(self, file: BinaryIO) -> Iterator[tuple[str, _Variable]]:
         end = file.seek(0, io.SEEK_END)

@@ -77,10 +77,7 @@ def read_connectome(source: MatrixSource, kind: WeightKind = AMOUNT) -> Connecto
     DataError, LimitError, MissingInputError
         The file is damaged or has a weight that its kind cannot have; is too large; is not there.
     """
-    with opening(source.path) as size:
-        _require_content(source.path, size)
-        stored = READERS[source.format](source)
-        _check_layout(source.path, stored)
+    stored = _read_file(source) if source.stacked is None else source.stacked.read()
     matrix = np.array(stored.matrix, dtype=float, order="C")
     np.fill_diagonal(matrix, 0)
     if kind == PROPERTY:
@@ -89,8 +86,16 @@ def read_connectome(source: MatrixSource, kind: WeightKind = AMOUNT) -> Connecto
     labels = stored.labels and distinct_labels(stored.labels)
     if np.array_equal(matrix, matrix.T, equal_nan=kind.is_signed):
         return Connectome(matrix, labels, stored.sized)
-    failures = tuple(check_triangles(matrix, str(source.path), labels))
+    failures = tuple(check_triangles(matrix, str(source), labels))
     return Connectome(to_matrices(symmetrized(matrix)), labels, stored.sized, failures)
+
+
+def _read_file(source: MatrixSource) -> Connectome:
+    with opening(source.path) as size:
+        _require_content(source.path, size)
+        stored = READERS[source.format](source)
+        _check_layout(source.path, stored)
+    return stored
 
 
 def list_contents(path: Path, format: str) -> list[Content]:
@@ -119,7 +124,7 @@ def _check_layout(path: Path, stored: Connectome) -> None:
 def _check_weights(
     source: MatrixSource, matrix: np.ndarray, labels: tuple[str, ...] | None, kind: WeightKind
 ) -> None:
-    where = f"{source.path} ({source.key!r})" if source.key else str(source.path)
+    where = str(source)
     if matrix.size and not kind.allows(matrix):
         cells = np.argwhere(kind.impossible(matrix))
         row, column = cells[0]

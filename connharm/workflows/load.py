@@ -35,7 +35,7 @@ from connharm.formats.connectome import (
 )
 from connharm.formats.registry import read_connectome
 from connharm.runtime.blocks import EdgeArray, spans
-from connharm.runtime.parallel import map_tasks
+from connharm.runtime.parallel import map_tasks, tracked
 from connharm.runtime.workspace import Workspace
 from connharm.thresholding import strong_edges
 from connharm.weights import PROPERTY, WeightKind
@@ -98,6 +98,7 @@ def load_cohort(
     bids_filter_file: StrPath | None = None,
     derivatives: StrPath | Sequence[StrPath] = (),
     covariates: StrPath | None = None,
+    edge_order: str | None = None,
     nodes: StrPath | None = None,
     site_column: str | Sequence[str] = DEFAULT_SITE_COLUMN,
     min_weight: float | None = None,
@@ -109,7 +110,7 @@ def load_cohort(
     exclude_incomplete: bool = False,
     accept: str | Sequence[str] = (),
 ) -> Cohort:
-    """Read a dataset's connectomes into memory: symmetric, thresholded and normalised.
+    """Read a dataset's or a stack's connectomes into memory: symmetric, thresholded and normalised.
 
     Each parameter means what the command-line option of the same name means. Nothing is written.
     ``exclude_incomplete`` leaves out incomplete matrices, and scans that lack their site, age or
@@ -134,6 +135,7 @@ def load_cohort(
         bids_filter_file=_path(bids_filter_file),
         derivatives=_several(derivatives),
         covariates=_path(covariates),
+        edge_order=edge_order,
         nodes=_path(nodes),
         site_column=site_column,
         min_weight=min_weight,
@@ -332,7 +334,7 @@ class ScanReader:
         edges = raw * kept
         if not edges.any():
             raise EmptyConnectomeError(
-                f"No edge of {scan.weights.path} passes the thresholds. Lower them."
+                f"No edge of {scan.weights} passes the thresholds. Lower them."
             )
         divisor = self._divisor(scan, edges, column_value)
         arrays = {"edges": edges / divisor}
@@ -388,10 +390,14 @@ def _read(
     extras = tuple(name for name, is_wanted in wanted.items() if is_wanted)
     column = numbers_of(covariates, *settings.columns) if settings.columns else np.ones(len(scans))
     work = list(zip(scans, column.tolist(), strict=True))
+    # A damaged stack is one problem, not one for each scan.
+    for source in (scans[0].weights, scans[0].counts, scans[0].lengths if lengths else None):
+        if source is not None and source.stacked is not None:
+            source.stacked.read()
     order = _node_order(plan, scans)
     tried = {order.labels}
     while True:
-        reader = ScanReader(plan.options.bids_dir, settings, plan.selection.kind, order, extras)
+        reader = ScanReader(plan.query.bids_dir, settings, plan.selection.kind, order, extras)
         arrays, results = _fill(reader, work, workspace)
         if largest := max(result.size for result in results):
             # Edge lists leave out isolated nodes, so the first one may have been too small.
@@ -458,7 +464,11 @@ def _fill(
     blocks = [work[span] for span in spans(*shape, READ_BLOCK_VALUES)]
     results, row = [], 0
     label = f"Reading {len(work):,} scan{'s' * (len(work) > 1)} of {nodes} nodes"
-    for block in map_tasks(reader, blocks, python_bound=True, label=label):
+    if work[0][0].weights.stacked is None:
+        prepared = map_tasks(reader, blocks, python_bound=True, label=label)
+    else:  # This process holds the stack, and each worker would have to read it again.
+        prepared = tracked(map(reader, blocks), label, len(blocks))
+    for block in prepared:
         for result in block:
             for name, values in result.arrays.items():
                 arrays[name][row : row + 1] = values[None]

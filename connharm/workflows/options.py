@@ -30,6 +30,7 @@ class Options:
     measure: str | None = None
     weight_kind: str | None = None
     covariates: Path | None = None
+    edge_order: str | None = None
     nodes: Path | None = None
     exclude: tuple[str, ...] = ()
     exclude_incomplete: bool = False

@@ -11,12 +11,14 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from connharm.bids.covariates import read_covariates
+from connharm.bids.datasets import absolute
 from connharm.bids.derivatives import THRESHOLDED, MatrixStore, all_folders, stored_in
 from connharm.bids.entities import comparable, legal_label
 from connharm.bids.exclusions import Exclusions
 from connharm.bids.participant_tables import unscanned_people
 from connharm.bids.scans import Query, Scan, Selection
 from connharm.bids.selection import find_scans
+from connharm.bids.stacks import StackedStudy, is_stack, open_stack
 from connharm.bids.weight_kinds import WeightKindError
 from connharm.catalogue import SITE_JOINER
 from connharm.checks.sites import require_site_column
@@ -171,17 +173,19 @@ def make_plans(
 def _find(
     options: Options, made: dict[str, Any], inherit_from: Path | None
 ) -> tuple[Query, list[Selection]]:
+    stack = _open_stack(options) if is_stack(absolute(options.bids_dir)) else None
     query = Query(
-        bids_dir=options.bids_dir,
+        bids_dir=options.bids_dir if stack is None else stack.path.parent,
         derivatives=options.derivatives,
         participants=options.participant_label,
         sessions=options.session_id,
         atlases=options.atlas,
         measure=options.measure,
         filter_file=options.bids_filter_file,
-        covariates=options.covariates,
+        covariates=options.covariates if stack is None else _table_beside(options),
         output_dir=options.output_dir,
-        weight_kind=options.weight_kind,
+        weight_kind=options.weight_kind or (stack.weight_kind if stack else None),
+        stack=stack,
     )
     earlier, kinds = set(), {}
     if made:
@@ -203,6 +207,21 @@ def _find(
         except NothingSelectedError, UsageError:
             pass  # The inputs may name them otherwise by now; the plain query says what there is.
     return query, find_scans(query)
+
+
+def _open_stack(options: Options) -> StackedStudy:
+    path, scratch = absolute(options.bids_dir), options.work_dir or options.output_dir
+    if options.derivatives:
+        raise UsageError(f"{path} holds all scans, so leave out `derivatives`.")
+    if scratch is not None:  # A run that stops for bad input leaves no new folder behind.
+        scratch = next(p for p in (absolute(scratch), *absolute(scratch).parents) if p.exists())
+    return open_stack(path, _table_beside(options), options.edge_order, scratch)
+
+
+def _table_beside(options: Options) -> Path | None:
+    """A wide table may well be given as its own covariates."""
+    is_itself = options.covariates and absolute(options.covariates) == absolute(options.bids_dir)
+    return None if is_itself else options.covariates
 
 
 def _stored_requests(output: Path) -> tuple[set[tuple[str, str]], dict[str, Any]]:

@@ -248,7 +248,9 @@ def _drop_unselected(changes: Changes, loaded: Loaded, freshness: Freshness) -> 
     excluded = loaded.plan.exclusions.reasons(others)
     roots = {scan.dataset.name: scan.dataset.root for scan in selection}
     by_digest = dict(zip(loaded.digests, (scan.name for scan in loaded.scans), strict=True))
-    by_source = {source_uris(scan)[0]: scan.name for scan in loaded.scans}
+    stack = loaded.plan.query.stack
+    # The scans of a stack share their file, which so tells nothing about any one of them.
+    by_source = {source_uris(scan)[0]: scan.name for scan in loaded.scans if stack is None}
     is_other_study = OTHER_STUDY in changes.lost.values()
     for name in others:
         files = changes.scans[name]
@@ -258,6 +260,8 @@ def _drop_unselected(changes: Changes, loaded: Loaded, freshness: Freshness) -> 
         # A dataset that was moved may have another name.
         places = [roots[dataset]] if dataset in roots else roots.values()
         is_absent = not any(os.path.lexists(root / relative) for root in places)
+        if stack is not None:
+            is_absent = name not in stack.positions
         if name in excluded or (now and _is_relabelled(name, now)):
             changes.drop(name, files.sidecars)
         elif is_other_study or (is_absent and (dataset in roots or stale)):

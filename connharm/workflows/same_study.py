@@ -16,6 +16,7 @@ from connharm.bids.derivatives import MatrixStore, all_folders, source_of
 from connharm.bids.output_dataset import dataset_links
 from connharm.bids.ownership import ScanFiles, stored_scans
 from connharm.bids.scans import Scan
+from connharm.bids.stacks import StackedStudy
 from connharm.errors import ConnharmError, quoted
 from connharm.formats.connectome import Connectome, MatrixSource
 from connharm.formats.registry import read_connectome
@@ -52,14 +53,16 @@ def replaced_by_others(
     if 2 * len(unequal) * changed <= len(shared) * len(sample):
         return []
     names = [scan.name for scan in unequal]
-    vouched = _is_vouched_for(store, loaded.scans)
+    vouched = _is_vouched_for(store, loaded.scans, loaded.plan.query.stack)
     if vouched or (vouched is None and _is_one_in_place(store.root, unequal)):
         logger.warning("Replacing the results of scans whose weights changed: %s.", quoted(names))
         return []
     return names
 
 
-def _is_vouched_for(store: MatrixStore, scans: Sequence[Scan]) -> bool | None:
+def _is_vouched_for(
+    store: MatrixStore, scans: Sequence[Scan], stack: StackedStudy | None
+) -> bool | None:
     """Whether the input holds the weights of another stored person, or None if it has nobody."""
     verdict = None
     examples = {scan.dataset.name: scan for scan in scans}
@@ -72,6 +75,12 @@ def _is_vouched_for(store: MatrixStore, scans: Sequence[Scan]) -> bool | None:
                 # A dataset is named after its folder, so a move can rename it.
                 like = examples.get(dataset, scans[0])
                 source = replace(like.weights, path=like.dataset.root / relative)
+                if stack is not None and like.weights.stacked is not None:
+                    if (position := stack.positions.get(files.thresholded.scan)) is None:
+                        continue
+                    source = replace(
+                        source, stacked=like.weights.stacked._replace(position=position)
+                    )
                 if same := _has_weights_of(files, source):
                     return True
                 verdict = verdict if same is None else False

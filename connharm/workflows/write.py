@@ -120,6 +120,7 @@ def thresholded_sidecars(loaded: Loaded) -> list[Sidecar]:
         | {
             "Scan": scan.name,
             "Sources": source_uris(scan),
+            **({"ScanInSource": at.position + 1} if (at := scan.weights.stacked) else {}),
             "NormalizationDivisor": divisor,
             "Digest": weights,
         }

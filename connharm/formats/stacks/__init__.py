@@ -1,0 +1,1 @@
+"""Files that hold all scans of a study: arrays of NumPy and MATLAB, and wide tables."""

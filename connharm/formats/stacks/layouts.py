@@ -1,0 +1,165 @@
+"""Which cell of a matrix each value of a flat row belongs in.
+
+NumPy lists a triangle row by row, and MATLAB and R column by column. Nothing in the values tells
+which, so the order comes from the columns' names or from the user.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+from math import isqrt
+from pathlib import Path
+
+import numpy as np
+
+from connharm.catalogue import EDGE_ORDERS
+from connharm.cohort import is_triangle, node_count
+from connharm.errors import DataError, UsageError, choices, itemized
+from connharm.formats.access import check_nodes
+
+# Legal in the names of R's and MATLAB's columns, and rare in a region's.
+EDGE_JOINER = "__"
+FEWEST_NODES = 4
+OTHER_FEATURES = (
+    "Features that are no connectome, such as regional FA, are harmonized in Python, where a "
+    "DataFrame comes back as one: connharm.ComBat(kind='signed').fit_transform(features, "
+    "covariates=scans). See docs/python.md."
+)
+
+_JOINER = re.compile(r"[\W_]+(?:(?:to|x|vs)[\W_]+)?")
+_PREFIX_END = re.compile(r"(?<=[\W_])(?=[^\W_])|(?<=\D)(?=\d)")
+_Pairs = dict[int, tuple[str, str]]
+
+
+@dataclass(frozen=True)
+class Layout:
+    """The position in a row of each cell, (nodes, nodes), and the nodes' names if it has any."""
+
+    positions: np.ndarray
+    labels: tuple[str, ...] | None = None
+
+    @classmethod
+    def of_cells(
+        cls, nodes: int, rows: np.ndarray, columns: np.ndarray, labels: Sequence[str] | None = None
+    ) -> Layout:
+        """A cell that has no value of its own takes its mirror's. The diagonal is never used."""
+        positions = np.zeros((nodes, nodes), np.intp)
+        positions[columns, rows] = np.arange(len(rows))
+        positions[rows, columns] = np.arange(len(rows))
+        return cls(positions, None if labels is None else tuple(labels))
+
+    def matrix(self, values: np.ndarray) -> np.ndarray:
+        return values.take(self.positions)
+
+
+def node_counts(values: int) -> dict[str, int]:
+    """How many nodes this many values would be of, in each order that they can have."""
+    nodes = node_count(values) if is_triangle(values) else 0
+    counts = {order: nodes - order.endswith("diagonal") for order in EDGE_ORDERS}
+    counts["full"] = isqrt(values) if isqrt(values) ** 2 == values else 0
+    return {order: count for order, count in counts.items() if count >= FEWEST_NODES}
+
+
+def ordered_layout(path: Path, values: int, order: str | None) -> Layout:
+    """The layout of values that do not name their nodes."""
+    possible = node_counts(values)
+    if order is not None and order not in EDGE_ORDERS:
+        raise UsageError(f"There is no `edge_order={order!r}`. {choices(order, EDGE_ORDERS)}")
+    if not possible:
+        raise DataError(
+            f"{path} has {values:,} values per scan, which fill no matrix or triangle of one. "
+            f"Give a row per scan with every edge, absent ones too. {OTHER_FEATURES}"
+        )
+    if order is None or order not in possible:
+        lines = [
+            f"`edge_order={name!r}`, {nodes} nodes: {EDGE_ORDERS[name]}"
+            for name, nodes in possible.items()
+        ]
+        headline = f"{path} has {values:,} values per scan. Say which edges they are:"
+        raise UsageError(itemized(headline, lines, OTHER_FEATURES))
+    nodes, skipped = possible[order], 0 if order.endswith("diagonal") else 1
+    check_nodes(path, nodes)
+    if order == "full":
+        return Layout(np.arange(values).reshape(nodes, nodes))
+    if order.startswith("rows"):
+        return Layout.of_cells(nodes, *np.triu_indices(nodes, skipped))
+    return Layout.of_cells(nodes, *np.tril_indices(nodes, -skipped))
+
+
+def named_layout(path: Path, names: Sequence[str]) -> tuple[list[int], Layout] | None:
+    """The columns that are named after two nodes, such as ``A__B`` or ``edge_1_2``, if any are."""
+    readings = [pairs for pairs in _readings(names) if 2 * len(pairs) > len(names) or _whole(pairs)]
+    if not readings:
+        return None
+    pairs = max(readings, key=lambda pairs: (_whole(pairs), len(pairs)))
+    labels = _in_matrix_order(list(pairs.values()))
+    if not _whole(pairs):
+        first, second = next(_lacking(pairs))
+        raise DataError(
+            f"{path} has no column for the edge from {first!r} to {second!r}. Give every edge, "
+            f"absent ones too, once or in both directions. {OTHER_FEATURES}"
+        )
+    check_nodes(path, len(labels))
+    place = {label: number for number, label in enumerate(labels)}
+    rows, columns = np.array([[place[a], place[b]] for a, b in pairs.values()]).T
+    numbers = [int(label) for label in labels if label.isdecimal()]
+    are_positions = numbers in (list(range(len(labels))), list(range(1, len(labels) + 1)))
+    layout = Layout.of_cells(len(labels), rows, columns, None if are_positions else labels)
+    return list(pairs), layout
+
+
+def _readings(names: Sequence[str]) -> Iterator[_Pairs]:
+    """Try each way to cut the middle column's name, which is an edge's, on all the others."""
+    example = names[len(names) // 2]
+    joiners = dict.fromkeys([EDGE_JOINER, *_JOINER.findall(example)])
+    prefixes = ["", *(example[: end.start()] for end in _PREFIX_END.finditer(example))]
+    for prefix in prefixes[:3]:
+        for joiner in (joiner for joiner in joiners if joiner in example[len(prefix) :]):
+            yield (pairs := _pairs(names, prefix, joiner))
+            if _whole(pairs) and 2 * len(pairs) > len(names):
+                return
+
+
+def _pairs(names: Sequence[str], prefix: str, joiner: str) -> _Pairs:
+    """Labels may contain the joiner. A true one is told by its being in many columns."""
+    within = re.compile(f"(?<=.)(?={re.escape(joiner)}.)", re.DOTALL)
+    bare = {at: name[len(prefix) :] for at, name in enumerate(names) if name.startswith(prefix)}
+    cuts = {
+        at: [(name[: m.start()], name[m.start() + len(joiner) :]) for m in within.finditer(name)]
+        for at, name in bare.items()
+    }
+    uses = Counter(label for options in cuts.values() for cut in options for label in cut)
+
+    def support(cut: tuple[str, str]) -> int:
+        return min(uses[cut[0]], uses[cut[1]])
+
+    best = {at: max(options, key=support) for at, options in cuts.items() if options}
+    pairs = {at: cut for at, cut in best.items() if support(cut) >= FEWEST_NODES - 1}
+    # Covariates such as lh_volume and rh_volume share no label with the edges.
+    degrees = Counter(label for pair in pairs.values() for label in pair)
+    hubs = {label for label, _ in degrees.most_common(1)}
+    nodes = {label for pair in pairs.values() if hubs.intersection(pair) for label in pair}
+    return {at: pair for at, pair in pairs.items() if nodes.intersection(pair)}
+
+
+def _lacking(pairs: _Pairs) -> Iterator[tuple[str, str]]:
+    present = set(pairs.values())
+    labels = dict.fromkeys(label for pair in pairs.values() for label in pair)
+    return ((a, b) for a, b in combinations(labels, 2) if not {(a, b), (b, a)} & present)
+
+
+def _whole(pairs: _Pairs) -> bool:
+    return len(pairs) >= 2 * (FEWEST_NODES - 1) and not any(_lacking(pairs))
+
+
+def _in_matrix_order(pairs: list[tuple[str, str]]) -> list[str]:
+    labels = list(dict.fromkeys(label for pair in pairs for label in pair))
+    if all(label.isdecimal() for label in labels):
+        return sorted(labels, key=int)
+    # A lower triangle begins with its second node, which also comes before the first elsewhere.
+    present = set(pairs)
+    is_lower = (labels[1], labels[0]) not in present and (labels[-1], labels[0]) in present
+    is_lower = is_lower and (labels[0], labels[0]) not in present
+    return [labels[1], labels[0], *labels[2:]] if is_lower else labels
