@@ -5,7 +5,9 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
+from itertools import islice
 from pathlib import Path
 
 import pandas as pd
@@ -19,9 +21,9 @@ from connharm.bids.datasets import (
     output_labels,
     source_labels,
 )
-from connharm.bids.entities import comparable, entities_in, legal_label, without_prefix
+from connharm.bids.entities import DWI, comparable, entities_in, legal_label, without_prefix
 from connharm.bids.listed_files import LISTED, listed_files
-from connharm.bids.measures import UNNAMED_MEASURE
+from connharm.bids.measures import UNNAMED_MEASURE, Producer, names_other_than_amount
 from connharm.bids.participant_tables import (
     read_people_sheet,
 )
@@ -39,8 +41,9 @@ from connharm.errors import (
     itemized,
     quoted,
 )
-from connharm.formats.access import ALL_SCANS
+from connharm.formats.access import ALL_SCANS, lacks_content
 from connharm.formats.connectome import Content, MatrixSource
+from connharm.formats.mat import DSI_ENDINGS
 from connharm.formats.nodes import read_nodes
 from connharm.formats.registry import CONTAINERS, READERS, list_contents
 
@@ -59,6 +62,7 @@ _PERSON_OF_FOLDER = re.compile(r"sub-(.+?)(?=_[a-z]+-|$)")
 _PERSON_OF_FILE = re.compile(r"sub-([^_.]+)")
 
 _SAMPLED_FILES = 3
+_SAMPLED_PEOPLE = 10
 _EXTENSION = re.compile(r"\.(connectivity\.|connectogram\.|dense\.)?\w+$")
 _PREFERENCE = {name: rank for rank, name in enumerate(READERS)}
 
@@ -103,6 +107,17 @@ def find_files(query: Query) -> list[ConnectomeFile]:
     if not files:
         raise _nothing_found(query)
     return files
+
+
+def others_are_structural(query: Query) -> bool:
+    """Whether the first few people of any dataset have structural connectomes."""
+    for dataset in find_datasets(query):
+        for person, entry in islice(_people_in(dataset), _SAMPLED_PEOPLE):
+            with suppress(ConnharmError):  # Their faults are for their own jobs to report.
+                files = _files_at(entry, dataset, person, (), {}, is_top=True)
+                if any(file.kind.datatype == DWI for file in files):
+                    return True
+    return False
 
 
 def _files_in_datasets(
@@ -248,7 +263,9 @@ def find_series(files: Iterable[ConnectomeFile], open_all: bool) -> list[Series]
         dataset, kind = group[0].dataset, group[0].kind
         contents = _contents(group, open_all)
         for key, measure, atlas in contents:
-            if len(contents) == 1 and kind.measure:
+            if key and key.endswith(DSI_ENDINGS) and dataset.pool != LISTED:
+                atlas = kind.measure  # A file of all metrics names none, so that is its atlas.
+            elif len(contents) == 1 and kind.measure:
                 measure = kind.measure
             atlas_label = legal_label(atlas or kind.atlas or "") or UNNAMED_ATLAS
             measure_label = legal_label(measure or "") or UNNAMED_MEASURE
@@ -264,11 +281,19 @@ def _in_one_format(files: Iterable[ConnectomeFile]) -> list[ConnectomeFile]:
         kept = best.setdefault(stem, file)
         if kept is not file and _rank(file) < _rank(kept):
             best[stem] = file
-    return sorted(best.values(), key=lambda file: file.path)
+    # DSI Studio's file of all metrics may have a connectogram of each beside it.
+    chosen = (
+        file
+        for stem, file in best.items()
+        if file.kind.format != "connectogram" or str(stem).rpartition(".")[0] not in best
+    )
+    return sorted(chosen, key=lambda file: file.path)
 
 
-def _rank(file: ConnectomeFile) -> tuple[int, str]:
-    return _PREFERENCE[file.kind.format], file.path
+def _rank(file: ConnectomeFile) -> tuple[bool, bool, int, str]:
+    """A fresh DataLad clone may hold only the text copy."""
+    format = file.kind.format
+    return format == "pickle", lacks_content(Path(file.path)), _PREFERENCE[format], file.path
 
 
 def _contents(files: list[ConnectomeFile], open_all: bool) -> list[Content]:
@@ -281,7 +306,7 @@ def _contents(files: list[ConnectomeFile], open_all: bool) -> list[Content]:
     for start in range(0, len(files), step):
         for file in files[start : start + step]:
             try:
-                contents = list_contents(Path(file.path), format)
+                contents = list(map(_vouched, list_contents(Path(file.path), format)))
             except ConnharmError as error:  # It comes up again when the scan is read.
                 first_error = first_error or error
                 continue
@@ -292,6 +317,12 @@ def _contents(files: list[ConnectomeFile], open_all: bool) -> list[Content]:
             raise first_error
         return [Content(None)]
     return list(found.values())
+
+
+def _vouched(content: Content) -> Content:
+    """A file's only variable may have any name, so only a plain one counts as its measure."""
+    is_plain = content.key is not None or names_other_than_amount(content.measure or "")
+    return content if is_plain else content._replace(measure=None)
 
 
 def find_nodes(series: list[Series]) -> pd.DataFrame | None:
@@ -322,14 +353,21 @@ def _node_tables(series: Series) -> Iterator[Path]:
         yield from (path for path in named if path.is_file() or path.is_symlink())
         for name in _ATLAS_FOLDERS:
             yield from _of_atlas(series.atlas, (folder / name).glob("*/*_dseg.tsv"))
-    beside = Path(series.files[0].path).parent
-    if beside != root and beside.is_dir():
-        paths = (Path(entry.path) for entry in entries(beside) if entry.name.endswith("_dseg.tsv"))
-        yield from _of_atlas(series.atlas, paths)
+    kind, beside = series.files[0].kind, Path(series.files[0].path).parent
+    if beside != root:
+        yield from _of_atlas(series.atlas, beside.glob("[!.]*_dseg.tsv"))
+    if kind.producer == Producer.CONNECTOME_MAPPER and kind.format not in _SELF_LABELLED:
+        for file in series.files:
+            anat = Path(file.path).parent.parent / "anat"
+            yield from _of_atlas(series.atlas, anat.glob("[!.]*_dseg.tsv"))
+    if kind.producer == Producer.MICAPIPE:
+        name = f"lut_{series.files[0].entities.get('atlas')}_mics.csv"
+        yield from (f / name for f in (root, *enclosing_datasets(root)) if (f / name).is_file())
 
 
 def _of_atlas(atlas: str, paths: Iterator[Path]) -> Iterator[Path]:
     for path in sorted(paths):
-        named = FileName(path.name, (), entities_in(path.name)).atlas()
-        if named and comparable(named) == comparable(atlas):
+        name = FileName(path.name, (), entities_in(path.name))
+        spellings = filter(None, [name.atlas(), name.atlas("label", "res")])
+        if comparable(atlas) in map(comparable, spellings):
             yield path

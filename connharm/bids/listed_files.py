@@ -110,5 +110,7 @@ def _listed_kind(path: str, given: dict[str, str]) -> FileKind:
             )
         return FileKind("text", given.get("atlas"), given.get("meas"))
     described = FileName(name, ("dwi", *folders[-2:]), entities_in(name))
-    kind = recognise(described) or FileKind(described.format)
-    return FileKind(kind.format, given.get("atlas", kind.atlas), given.get("meas", kind.measure))
+    kind = recognise(described) or FileKind(described.format, measure=described.measure)
+    if "meas" in given:
+        kind = kind._replace(measure=given["meas"], producer=None)
+    return kind._replace(atlas=given.get("atlas", kind.atlas))

@@ -89,6 +89,12 @@ def names_other_than_amount(word: str) -> bool:
     ) and comparable(word) not in ("z", "corr")
 
 
+def is_unweighted(measure: str) -> bool:
+    """Whether a producer writes this name for streamlines that SIFT2 has not weighted."""
+    plain = rf"radius\d*count|n?count2?(?:pass|end)|numberof{_STREAMLINES}(?:pass|end)?|nos"
+    return bool(re.fullmatch(plain, comparable(measure)))
+
+
 @cache
 def is_length(measure: str) -> bool:
     """Whether the measure is the mean, median or spread of the streamlines' lengths."""

@@ -22,6 +22,11 @@ FORMAT_OF_EXTENSION = {
 
 _RELMAT = r"_relmat(\.dense)?\.(tsv|csv|h5|npy)$"
 _PROBTRACKX = "fdt_network_matrix"
+_DSI_EXTENSIONS = {
+    *("gz", "tt", "trk", "tck", "fib", "fz", "src", "sz", "nii", "mat", "txt"),
+    *("gqi", "qsdr", "dti"),
+}
+_MICAPIPE_MEASURES = {"edgeLengths": "meanlength", "weighted_connectome": "weighted"}
 _M2G_FOLDERS = ("connectomes_d", "connectomes", "roi-connectomes")
 
 
@@ -97,13 +102,21 @@ def _connectome_mapper(name: FileName, match: re.Match[str]) -> FileKind:
 def _micapipe(name: FileName, match: re.Match[str]) -> FileKind | None:
     if "atlas" not in name.entities:  # The others are vertex-wise.
         return None
-    return FileKind(name.format, name.atlas(), "meanlength" if match["lengths"] else None)
+    return FileKind(name.format, name.atlas(), _MICAPIPE_MEASURES.get(match[1]), Producer.MICAPIPE)
 
 
 def _dsi_studio(name: FileName, match: re.Match[str]) -> FileKind:
-    measure = f"{match['value']}_{match['ends']}" if match["value"] else None
+    """The words after the tract file's name are the atlas and, in most versions, the metric."""
     format = "mat" if name.format == "mat" else "connectogram"
-    return FileKind(format, match["atlas"], measure, Producer.DSI_STUDIO)
+    _, *words = filter(None, match["stem"].split("."))
+    if len(words) > 2 and words[-1] in ("pass", "end"):
+        atlas = words[-4] if len(words) > 3 and words[-3] in ("macro", "micro") else words[-3]
+        return FileKind(format, atlas, "_".join(words[-2:]), Producer.DSI_STUDIO)
+    if len(words) < 2 or words[-2] in _DSI_EXTENSIONS:
+        return FileKind(format, words[-1], None, Producer.DSI_STUDIO)
+    # After a name with dots of its own, the last word may be the atlas, and so no property.
+    is_sure = len(words) > 2 and words[-3] in _DSI_EXTENSIONS
+    return FileKind(format, words[-2], words[-1], Producer.DSI_STUDIO if is_sure else None)
 
 
 def _probtrackx(name: FileName, match: re.Match[str]) -> FileKind:
@@ -137,17 +150,13 @@ _RULES: list[tuple[re.Pattern[str], Callable[[FileName, re.Match[str]], FileKind
     for pattern, rule in [
         (_RELMAT, _relmat),
         (r"_conndata-network_connectivity\.(tsv|mat|graphml|gpickle)$", _connectome_mapper),
+        (r"_full-(connectome|edgeLengths|weighted_connectome)\.(shape\.gii|txt)$", _micapipe),
         (r"_(connectivity|[a-z0-9]*connectome|[a-z0-9]+network)\.mat$", _qsirecon),
         (
             r"_(?P<suffix>connectome|connectivity|meanlength|adj)\.(csv|tsv|txt|np[yz]|h5|graphml)$",
             _connectome,
         ),
-        (r"_full-(connectome|(?P<lengths>edgeLengths))\.(shape\.gii|txt)$", _micapipe),
-        (
-            r"\.(?P<atlas>[^.]+)(\.(?P<value>[^.]+)\.+(?P<ends>pass|end))?"
-            r"\.(connectivity\.mat|connectogram\.txt)$",
-            _dsi_studio,
-        ),
+        (r"^(?P<stem>[^.]+\..*[^.])\.(connectivity\.mat|connectogram\.txt)$", _dsi_studio),
         (rf"{_PROBTRACKX}(?P<lengths>_lengths)?$", _probtrackx),
     ]
 ]

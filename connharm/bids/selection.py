@@ -1,6 +1,7 @@
 """Choosing the sessions, atlases and measure that a run asks for, and making their scans."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import PurePath
@@ -18,6 +19,7 @@ from connharm.bids.discovery import (
     find_nodes,
     find_series,
     note_empty_folders,
+    others_are_structural,
     unmatched_labels,
 )
 from connharm.bids.entities import (
@@ -78,7 +80,8 @@ def find_scans(query: Query) -> list[Selection]:
     found = find_files(query)
     datatype = _choose_datatype(found, query)
     files = [f for f in found if f.kind.datatype == datatype or f.dataset.pool == LISTED]
-    _check_no_pool_drops_out(found, files)
+    if files:
+        _check_no_pool_drops_out(found, files)
     others = {legal_label(f.kind.measure or "") for f in found if f.kind.datatype != datatype}
     if datatype == FUNC or not others:
         return _find_among(query, files, datatype)
@@ -101,7 +104,10 @@ def _choose_datatype(files: list[ConnectomeFile], query: Query) -> str:
         is_asked_for = bool(wanted & measures[FUNC]) and not wanted & measures[DWI]
     else:
         is_asked_for = WeightKind.named(query.weight_kind or AMOUNT).is_signed
-    return FUNC if measures[FUNC] and (is_asked_for or not measures[DWI]) else DWI
+    if not measures[FUNC] or (measures[DWI] and not is_asked_for):
+        return DWI
+    # One person's job must not turn functional because their tractography failed.
+    return DWI if query.participants and not is_asked_for and others_are_structural(query) else FUNC
 
 
 def _check_no_pool_drops_out(found: list[ConnectomeFile], kept: list[ConnectomeFile]) -> None:
@@ -136,10 +142,34 @@ def _find_among(query: Query, files: list[ConnectomeFile], datatype: str) -> lis
             atlases=query.atlases or wanted.named("atlas"),
             measure=query.measure or next(iter(wanted.named("meas")), None),
         )
+    if datatype == FUNC:
+        files = _without_joined_runs(files)
     try:
         return _selections(query, files, labels, open_all="all" in query.atlases)
     except NothingSelectedError:  # Only files outside the sample may have it.
         return _selections(query, files, labels, open_all=True)
+
+
+def _without_joined_runs(files: list[ConnectomeFile]) -> list[ConnectomeFile]:
+    """XCP-D can write each run and also all runs joined, which would count the data twice."""
+    parts = defaultdict(list)
+    for file in files:
+        whole = [pair for pair in scan_entities(file.entities) if pair[0] not in ("run", "dir")]
+        place = file.dataset.name, file.person, file.entities.get("ses"), file.entities.get("desc")
+        parts[*place, file.kind, *whole].append(file)
+    chosen, joined = [], set()
+    for group in parts.values():
+        wholes = [file for file in group if not file.entities.keys() & {"run", "dir"}]
+        is_joined = wholes and len(group) - len(wholes) > 1
+        chosen += wholes if is_joined else group
+        joined |= {f"sub-{group[0].person}"} if is_joined else set()
+    if joined:
+        logger.info(
+            "Taking the joined runs of %s, and not the single ones too. For those, put "
+            '"run": "*" in `bids_filter_file`.',
+            quoted(sorted(joined)),
+        )
+    return chosen
 
 
 def _keep_people(
@@ -189,8 +219,8 @@ def _select(atlas: _Choice, query: Query, labels: OutputLabels, found: list[Seri
     kind = settle_kind(chosen.label, chosen.series, query)
     amounts = {
         item.measure
-        for item in atlas.series
-        if kind == PROPERTY and item not in chosen.series
+        for item in set(atlas.series).difference(chosen.series)
+        if kind == PROPERTY
         if item.measure == UNNAMED_MEASURE or written_kind(item) == AMOUNT
     }
     counts = _by_scan(_ranked(atlas.series, counts_for(name, amounts)), labels)
@@ -213,6 +243,12 @@ def _select(atlas: _Choice, query: Query, labels: OutputLabels, found: list[Seri
     logger.info(
         "Atlas %s, measure %s: weights of the kind %r.", atlas.label, chosen.label, kind.name
     )
+    if len(tasks := {dict(scan.entities).get("task", "") for scan in scans}) > 1:
+        logger.warning(
+            "The scans are of the tasks %s, which are fitted together. Where sites differ in their "
+            "tasks, take one at a time with `bids_filter_file`.",
+            quoted(sorted(tasks)),
+        )
     if kind == PROPERTY:
         scans = _with_counts_or_without(chosen.label, scans)
     return Selection(atlas.label, chosen.label, kind, tuple(scans), find_nodes(chosen.series))
@@ -236,9 +272,21 @@ def _choose_measure(series: list[Series], request: str | None) -> _Choice:
     """The requested measure, or the only one apart from the lengths that go with it."""
     offered = _offered(series, "measure")
     offered = [name for name in offered if not is_length(name)] or offered
+    if not request and len(offered) > 1 and _are_companions(series):
+        others = [name for name in offered if name != UNNAMED_MEASURE]
+        logger.info("The files also hold %s, which `measure` can choose.", quoted(others))
+        request = UNNAMED_MEASURE
     if not request and len(offered) > 1:
         raise _open_choice(series, "measure", "Choose one with `measure`.")
     return _match(series, "measure", request or offered[0])
+
+
+def _are_companions(series: list[Series]) -> bool:
+    """Whether there is a producer's plain connectome, and only properties of it besides."""
+    named = [item for item in series if item.measure != UNNAMED_MEASURE]
+    return len(named) < len(series) and all(
+        item.dataset.pool != LISTED and written_kind(item) == PROPERTY for item in named
+    )
 
 
 def _match(series: list[Series], field: _Field, request: str) -> _Choice:

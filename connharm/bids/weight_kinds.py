@@ -7,6 +7,7 @@ from connharm.bids.datasets import is_own_output
 from connharm.bids.derivatives import read_own_json
 from connharm.bids.discovery import Series
 from connharm.bids.entities import comparable
+from connharm.bids.listed_files import LISTED
 from connharm.bids.measures import UNNAMED_MEASURE, kind_of
 from connharm.bids.scans import Query
 from connharm.errors import UsageError, itemized
@@ -50,8 +51,11 @@ def settle_kind(label: str, series: Collection[Series], query: Query) -> WeightK
 def written_kind(series: Series) -> WeightKind | None:
     """What the producer is known to write there. A file that names no measure says nothing."""
     file = series.files[0]
-    sidecar = Path(file.path).with_suffix(".json")
-    if is_own_output(series.dataset.root) and (stated := read_own_json(sidecar).get("WeightKind")):
+    dataset, sidecar = series.dataset, Path(file.path).with_suffix(".json")
+    may_be_ours = sidecar.stem.endswith("_relmat") and (
+        dataset.pool == LISTED or is_own_output(dataset.root)
+    )
+    if may_be_ours and (stated := read_own_json(sidecar).get("WeightKind")):
         return WeightKind.named(stated)
     if series.measure == UNNAMED_MEASURE:
         return None

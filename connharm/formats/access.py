@@ -111,7 +111,7 @@ def _checked_size(path: Path, is_streamed: bool) -> int:
             f"{path} takes {status.st_size / 2**20:,.0f} MiB, and the limit is "
             f"{MAX_FILE_BYTES // 2**20:,} MiB. Save what connharm needs to a file of its own."
         )
-    if status.st_size < _LONGEST_POINTER and path.read_bytes().startswith(_ANNEX_POINTER):
+    if status.st_size < _LONGEST_POINTER and lacks_content(path):
         raise _not_fetched(path)
     return status.st_size
 
@@ -121,6 +121,12 @@ def is_unfetched(path: Path, content: bytes = b"") -> bool:
     if content:
         return content.startswith(_ANNEX_POINTER)
     return path.is_symlink() and not path.exists() and "annex/objects" in str(path.readlink())
+
+
+def lacks_content(path: Path) -> bool:
+    """Whether the file is one that DataLad has not fetched, locked or unlocked."""
+    is_small = path.is_file() and path.stat().st_size < _LONGEST_POINTER
+    return is_unfetched(path, path.read_bytes() if is_small else b"")
 
 
 def _not_fetched(path: Path) -> MissingInputError:

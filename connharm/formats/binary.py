@@ -46,7 +46,7 @@ def read_npz(source: MatrixSource) -> Connectome:
 def npz_contents(path: Path) -> list[Content]:
     """One matrix per square array."""
     keys = _square_arrays(path)
-    return [Content(key, key) for key in keys] if len(keys) > 1 else [Content(None)]
+    return [Content(key if len(keys) > 1 else None, key) for key in keys]
 
 
 def _square_arrays(path: Path) -> list[str]:

@@ -13,14 +13,14 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from connharm.errors import DataError, quoted
-from connharm.formats.access import check_expanded, check_shape, damaged
+from connharm.formats.access import MAX_NODES, check_expanded, check_shape, damaged
 from connharm.formats.connectome import Connectome, Content, EmptyConnectomeError, MatrixSource
 
 _QSIRECON_MATRIX, _QSIRECON_LABELS = "_connectivity", "_region_labels"
-_QSIRECON_PREFIX = "atlas_"
+_QSIRECON_PREFIX, _QSIRECON_COMMAND = "atlas_", "command"
 _CMP_STRUCT = "sc"
 _DSI_MATRIX = "connectivity"
-_DSI_ENDINGS = (" r2r", " t2r")
+DSI_ENDINGS = (" r2r", " t2r")
 
 # The layout of a version 5 file.
 _HEADER_BYTES = 128
@@ -47,10 +47,14 @@ def read_mat(source: MatrixSource) -> Connectome:
         matrix.check_format()
         matrix = matrix.toarray()
     if prefix := _atlas_prefix(file, key):
-        return Connectome(matrix, mat_texts(file.load_recurring(prefix + _QSIRECON_LABELS)))
+        labels = mat_texts(file.load_recurring(prefix + _QSIRECON_LABELS))
+        if _QSIRECON_COMMAND in file.variables and len(matrix) < len(labels) <= MAX_NODES:
+            # tck2connectome stops at the last region that the scan's parcellation has.
+            matrix = np.pad(matrix, (0, len(labels) - len(matrix)))
+        return Connectome(matrix, labels)
     if key.startswith(_QSIRECON_PREFIX) and key.endswith(_QSIRECON_MATRIX):
         raise damaged(file.path, f"{key!r} has no region labels")
-    if "name" in file.variables and (key == _DSI_MATRIX or key.endswith(_DSI_ENDINGS)):
+    if "name" in file.variables and (key == _DSI_MATRIX or key.endswith(DSI_ENDINGS)):
         return Connectome(matrix, _dsi_studio_names(file.load("name")))
     return Connectome(matrix)
 
@@ -78,10 +82,9 @@ def _contents(file: MatFile) -> list[Content]:
         if (prefix := _atlas_prefix(file, name))
     ]
     # Some DSI Studio versions swap the two endings, so the shape decides.
-    dsi_studio = [Content(name, name[:-4]) for name in squares if name.endswith(_DSI_ENDINGS)]
-    is_single = len(squares) == 1 or _DSI_MATRIX in squares
-    plain = [Content(None)] if is_single else [Content(name, name) for name in squares]
-    return qsirecon or dsi_studio or plain
+    dsi_studio = [Content(name, name[:-4]) for name in squares if name.endswith(DSI_ENDINGS)]
+    named = [Content(name if len(squares) > 1 else None, name) for name in squares]
+    return qsirecon or dsi_studio or ([Content(None)] if _DSI_MATRIX in squares else named)
 
 
 def _atlas_prefix(file: MatFile, name: str) -> str | None:
@@ -109,7 +112,7 @@ def _stored_key(file: MatFile, key: str | None) -> str:
 
 
 def _same_key(first: str, second: str) -> bool:
-    if first.endswith(_DSI_ENDINGS) and second.endswith(_DSI_ENDINGS):
+    if first.endswith(DSI_ENDINGS) and second.endswith(DSI_ENDINGS):
         return first[:-4] == second[:-4]
     return first.removeprefix(_QSIRECON_PREFIX) == second.removeprefix(_QSIRECON_PREFIX)
 

@@ -1,5 +1,6 @@
-"""Tables of nodes: BIDS dseg.tsv, MRtrix3 and FreeSurfer lookup files, and users' lists."""
+"""Tables of nodes: BIDS dseg.tsv, the producers' lookup files, and users' lists."""
 
+import logging
 import re
 from pathlib import Path
 
@@ -18,7 +19,16 @@ _SIDES = {
     **dict.fromkeys(["l", "lh", "left"], "L"),
     **dict.fromkeys(["r", "rh", "right"], "R"),
 }
-_UNSIDED = ("", "n/a", "na", "none", "b", "both", "bilateral", "m", "mid", "midline", "central")
+_UNSIDED = (
+    *("", "n/a", "na", "none", "b", "both", "bilateral"),
+    *("m", "mid", "middle", "midline", "central"),
+)
+_MICAPIPE_INDEX = "mics"
+_MICAPIPE_SUBCORTEX = "lut_subcortical-cerebellum_mics.csv"
+# The thousands of micapipe's cortical indices.
+_MICAPIPE_SIDES = {1: "L", 2: "R"}
+
+logger = logging.getLogger(__name__)
 
 
 def read_nodes(path: Path) -> pd.DataFrame:
@@ -26,8 +36,11 @@ def read_nodes(path: Path) -> pd.DataFrame:
 
     The background, index 0, is no node. Indices that run from 1 to the number of nodes give
     the order; others are atlas values, and the order is that of the file.
+    ``attrs["last_index"]`` is the highest index, or 0 if there are none.
     """
-    if is_sheet(path, _LABELS + _INDICES):
+    if path.suffix == ".csv" and is_sheet(path, [_MICAPIPE_INDEX]):
+        indices, labels, sides = _from_micapipe(path)
+    elif is_sheet(path, _LABELS + _INDICES):
         indices, labels, sides = _from_table(path)
     else:
         indices, labels = _from_lookup(path)
@@ -38,7 +51,9 @@ def read_nodes(path: Path) -> pd.DataFrame:
     check_nodes(path, len(rows))
     hemispheres = pd.Series([sides[row] for row in rows], dtype=object)
     names = distinct_labels([labels[row] for row in rows])
-    return pd.DataFrame({"label": names, "hemisphere": hemispheres})
+    nodes = pd.DataFrame({"label": names, "hemisphere": hemispheres})
+    nodes.attrs["last_index"] = max(indices, default=0)
+    return nodes
 
 
 def _from_table(path: Path) -> tuple[list[int], list[str], list[str | None]]:
@@ -50,6 +65,37 @@ def _from_table(path: Path) -> tuple[list[int], list[str], list[str | None]]:
     indices = [] if index_at is None else [_index(path, cell) for cell in sheet.column(index_at)]
     sides = [""] * len(labels) if side_at is None else sheet.column(side_at)
     return indices, labels, [_side(path, cell) for cell in sides]
+
+
+def _from_micapipe(path: Path) -> tuple[list[int], list[str], list[str | None]]:
+    """Its matrices have the nodes of two tables, the subcortex's and an atlas's, by their index."""
+    nodes = _micapipe_nodes(path)
+    subcortex = path.with_name(_MICAPIPE_SUBCORTEX)
+    if nodes and min(nodes) // 1000 in _MICAPIPE_SIDES:
+        if subcortex.exists():
+            nodes |= _micapipe_nodes(subcortex)
+        else:
+            logger.warning(
+                "%s names only the cortex. For micapipe's whole matrices, put its %s beside it.",
+                path,
+                _MICAPIPE_SUBCORTEX,
+            )
+    indices = sorted(nodes)
+    return indices, [nodes[index][0] for index in indices], [nodes[index][1] for index in indices]
+
+
+def _micapipe_nodes(path: Path) -> dict[int, tuple[str, str | None]]:
+    """The label and side by index. Some rows end early, and some regions have no label."""
+    sheet = read_sheet(path, [_MICAPIPE_INDEX], repr(_MICAPIPE_INDEX), short_rows=True)
+    places = (sheet.find(name) for name in (_MICAPIPE_INDEX, "label", "side"))
+    columns = [[""] * len(sheet.rows) if at is None else sheet.column(at) for at in places]
+    nodes = {}
+    for cell, label, side in zip(*columns, strict=True):
+        if cell != _MICAPIPE_INDEX:  # Two tables in one file have two headers.
+            index = _index(path, cell)
+            cortical = _MICAPIPE_SIDES.get(index // 1000)
+            nodes[index] = label or str(index), cortical or _side(path, side)
+    return nodes
 
 
 def _from_lookup(path: Path) -> tuple[list[int], list[str]]:

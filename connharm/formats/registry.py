@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from connharm.checks.failure import Failure
 from connharm.checks.scans import check_triangles
 from connharm.cohort import symmetrized, to_matrices
 from connharm.errors import DataError
@@ -84,10 +85,22 @@ def read_connectome(source: MatrixSource, kind: WeightKind = AMOUNT) -> Connecto
         matrix[np.isnan(matrix)] = 0
     _check_weights(source, matrix, stored.labels, kind)
     labels = stored.labels and distinct_labels(stored.labels)
-    if np.array_equal(matrix, matrix.T, equal_nan=kind.is_signed):
-        return Connectome(matrix, labels, stored.sized)
-    failures = tuple(check_triangles(matrix, str(source), labels))
-    return Connectome(to_matrices(symmetrized(matrix)), labels, stored.sized, failures)
+    failures: tuple[Failure, ...] = ()
+    if not np.array_equal(matrix, matrix.T, equal_nan=kind.is_signed):
+        failures = tuple(check_triangles(matrix, str(source), labels))
+        matrix = to_matrices(symmetrized(matrix))
+    if kind.is_signed:
+        _mark_silent_regions(matrix)
+    return Connectome(matrix, labels, stored.sized, failures)
+
+
+def _mark_silent_regions(matrix: np.ndarray) -> None:
+    """nilearn writes zeros for a region without signal. In a sparse matrix they may be values."""
+    has_value = np.abs(matrix) > 0
+    silent, others = ~has_value.any(axis=1), has_value.any(axis=1).sum()
+    if has_value.sum() > others * (others - 1) / 2:
+        matrix[silent] = matrix[:, silent] = np.nan
+        np.fill_diagonal(matrix, 0)
 
 
 def _read_file(source: MatrixSource) -> Connectome:

@@ -45,7 +45,7 @@ class Sheet:
         return any("," in c and has_decimal_comma(c.strip()) for row in self.rows for c in row)
 
 
-def read_sheet(path: Path, keys: Collection[str], key_name: str) -> Sheet:
+def read_sheet(path: Path, keys: Collection[str], key_name: str, short_rows: bool = False) -> Sheet:
     """Read a table whose header is the first row with a key column.
 
     Parameters
@@ -54,6 +54,8 @@ def read_sheet(path: Path, keys: Collection[str], key_name: str) -> Sheet:
         Folded names that only the header has.
     key_name
         What to ask for if no row has one.
+    short_rows
+        Take a row with too few cells to lack its last ones.
     """
     if path.suffix.lower() in _OTHER_WORKBOOKS:
         raise DataError(f"connharm does not read {path.suffix} files. Save {path} as .xlsx or CSV.")
@@ -62,6 +64,8 @@ def read_sheet(path: Path, keys: Collection[str], key_name: str) -> Sheet:
         rows = _workbook_rows(path, keys) if is_workbook else _text_rows(path, keys)
     if not rows:
         raise DataError(f"{path} has no column {key_name}. Add it to the table's header.")
+    if short_rows:
+        rows = [row + [""] * (len(rows[0]) - len(row)) for row in rows]
     plain = [list(map(unguarded, row)) if "'" in "".join(row) else row for row in rows]
     return _rectangular(path, plain)
 

@@ -26,7 +26,7 @@ from connharm.checks.screening import Screening
 from connharm.cohort import Cohort, to_edges
 from connharm.design.columns import missing_values, numbers_of, require_columns
 from connharm.design.demographics import KINDS, default_terms
-from connharm.errors import ConnharmError, DataError, UsageError, itemized, raise_all
+from connharm.errors import ConnharmError, DataError, UsageError, itemized, quoted, raise_all
 from connharm.formats.connectome import (
     Connectome,
     EmptyConnectomeError,
@@ -40,7 +40,13 @@ from connharm.runtime.workspace import Workspace
 from connharm.thresholding import strong_edges
 from connharm.weights import PROPERTY, WeightKind
 from connharm.wording import counted
-from connharm.workflows.node_order import NodeOrder, OtherNodesError, choose_order, numbered
+from connharm.workflows.node_order import (
+    NodeOrder,
+    OtherNodesError,
+    choose_order,
+    numbered,
+    order_of_table,
+)
 from connharm.workflows.options import DEFAULT_MIN_FRACTION, DEFAULT_SITE_COLUMN, Options
 from connharm.workflows.plan import Plan, ScanSettings, make_plans
 
@@ -231,6 +237,14 @@ def load(
         logger.info("Left out, as `exclude` asks: %s", ", ".join(plan.excluded))
     for name in (name for name in excluded if name not in plan.excluded):
         logger.warning("Left out %s: %s", name, excluded[name])
+    if shifted := [
+        s.name for s, result in zip(scans, results, strict=True) if result.had_unassigned
+    ]:
+        logger.warning(
+            "Dropped the first row and column of %s, which have one node more than the node table, "
+            "as with tck2connectome -keep_unassigned. If the table lacks a region instead, add it.",
+            quoted(shifted, 3),
+        )
     kept = [row for row, result in enumerate(results) if result.problem is None]
     if not kept:
         raise _nothing_left(excluded)
@@ -287,6 +301,7 @@ class ReadScan:
     size: int = 0
     nodes: str = ""
     failures: tuple[Failure, ...] = ()
+    had_unassigned: bool = False
 
 
 @dataclass(frozen=True)
@@ -347,7 +362,8 @@ class ScanReader:
             lengths = read_connectome(scan.lengths, PROPERTY)
             arrays["lengths"] = self._edges(scan.lengths, lengths) * kept
             failures += lengths.failures
-        return ReadScan(arrays, divisor, digest(self.order.labels, decisive), failures=failures)
+        read = ReadScan(arrays, divisor, digest(self.order.labels, decisive), failures=failures)
+        return replace(read, had_unassigned=self.order.has_unassigned(connectome))
 
     def _edges(self, source: MatrixSource, connectome: Connectome) -> np.ndarray:
         return to_edges(self.order.arrange(connectome, str(source.path)))
@@ -448,9 +464,7 @@ def _node_order(plan: Plan, scans: list[Scan]) -> NodeOrder:
                     str(scan.weights.path),
                     read_connectome(scan.weights, plan.selection.kind),
                 )
-    table = None
-    if plan.nodes is not None:
-        table = NodeOrder(tuple(plan.nodes["label"]), "the node table")
+    table = None if plan.nodes is None else order_of_table(plan.nodes, plan.selection.kind)
     given = plan.options.nodes is not None
     return choose_order(dict(samples.values()), table, plan.model_nodes, given)
 

@@ -9,6 +9,7 @@ import pandas as pd
 from connharm.errors import ConnharmError, ModelError, quoted
 from connharm.formats.connectome import Connectome, IncompleteConnectomeError
 from connharm.graph.hemispheres import hemispheres_of
+from connharm.weights import WeightKind
 
 MODEL = "the model"
 
@@ -35,20 +36,30 @@ class NodeOrder:
         False while only edge lists have been seen, so that a later one may have more nodes.
     unlabelled
         The nodes of a matrix that names none, where a node table gives them in another order.
+    allows_unassigned
+        A node table vouches for their number, so that an unlabelled matrix with one more has the
+        first row and column that tck2connectome's -keep_unassigned adds.
     """
 
     labels: tuple[str, ...]
     origin: str
     fixed: bool = True
     unlabelled: tuple[str, ...] | None = None
+    allows_unassigned: bool = False
 
     @property
     def named(self) -> bool:
         return self.labels != numbered(len(self.labels))
 
+    def has_unassigned(self, connectome: Connectome) -> bool:
+        is_plain = self.allows_unassigned and connectome.sized and connectome.labels is None
+        return is_plain and len(connectome.matrix) == len(self.labels) + 1
+
     def arrange(self, connectome: Connectome, where: str) -> np.ndarray:
         """The matrix in this order."""
         matrix, labels, size = connectome.matrix, connectome.labels, len(self.labels)
+        if self.has_unassigned(connectome):
+            matrix = matrix[1:, 1:]
         if len(matrix) < size and not connectome.sized:
             matrix = np.pad(matrix, (0, size - len(matrix)))
         if labels is None or (labels == numbered(len(labels)) and set(labels) != set(self.labels)):
@@ -87,6 +98,13 @@ def _difference(labels: Sequence[str], expected: Sequence[str]) -> str:
     return f"it lacks {quoted(lacks, 6)} and adds {quoted(adds, 6)}"
 
 
+def order_of_table(nodes: pd.DataFrame, kind: WeightKind) -> NodeOrder:
+    """Where the indices skip one, a matrix's extra row is that gap's, and not the first."""
+    skips_one = nodes.attrs.get("last_index") == len(nodes) + 1
+    allowed = not kind.is_signed and not skips_one
+    return NodeOrder(tuple(nodes["label"]), "the node table", allows_unassigned=allowed)
+
+
 def choose_order(
     samples: dict[str, Connectome], table: NodeOrder | None, model: NodeOrder | None, given: bool
 ) -> NodeOrder:
@@ -104,6 +122,8 @@ def choose_order(
     chosen = model or (named[0] if named else table)
     if chosen is None:
         return max(orders, key=lambda order: order.fixed, default=unknown)
+    if table is not None and len(table.labels) == len(chosen.labels):
+        chosen = replace(chosen, allows_unassigned=table.allows_unassigned)
     if table is None or not chosen.named:
         return chosen
     if given or not named:

@@ -15,6 +15,7 @@ from connharm.bids.datasets import absolute
 from connharm.bids.derivatives import THRESHOLDED, MatrixStore, all_folders, stored_in
 from connharm.bids.entities import comparable, legal_label
 from connharm.bids.exclusions import Exclusions
+from connharm.bids.measures import is_unweighted
 from connharm.bids.participant_tables import unscanned_people
 from connharm.bids.scans import Query, Scan, Selection
 from connharm.bids.selection import find_scans
@@ -149,7 +150,7 @@ def make_plans(
     gathered, exclusions = [], Exclusions(options.exclude)
     for selection in selections:
         if made:
-            _require_same_kind(selection, made)
+            _require_same_names(selection, made)
         nodes, stored = options.nodes, None
         if inherit_from is not None:
             stored = _stored_settings(inherit_from, selection, options.weight_kind)
@@ -167,7 +168,21 @@ def make_plans(
                 _as_written(model),
             )
         )
+        if not made:
+            _require_weighted_for_mu(gathered[-1])
     return gathered
+
+
+def _require_weighted_for_mu(plan: Plan) -> None:
+    """SIFT2's coefficient scales its own weights, and means nothing for plain counts."""
+    names = plan.pooled_names.get("measure", plan.selection.measure).split("=")
+    plain = [name for name in names if is_unweighted(name)]
+    if plan.settings.normalize == "mu" and plain:
+        raise UsageError(
+            f"`normalize='mu'` scales streamlines that SIFT2 has weighted, and {plain[0]!r} counts "
+            "them without weights. Choose a weighted measure, such as QSIRecon's "
+            "`measure='sift_radius2_count'`, or another `normalize`."
+        )
 
 
 def _find(
@@ -311,16 +326,11 @@ def require_agreement(given: Mapping[str, Any], model: Mapping[str, Any]) -> Non
         )
 
 
-def _require_same_kind(selection: Selection, made: dict[str, Any]) -> None:
+def _require_same_names(selection: Selection, made: dict[str, Any]) -> None:
     if selection.measure.casefold() != made["measure"].casefold():
         raise ModelError(
             f"The model was fitted on the measure {made['measure']!r}, and these scans have "
             f"{selection.measure!r}. Choose the same --measure, or fit a new model."
-        )
-    if made.get("weight_kind", selection.kind.name) != selection.kind.name:
-        raise ModelError(
-            f"The model was fitted on weights of the kind {made['weight_kind']!r}, and these are "
-            f"of the kind {selection.kind.name!r}. Give the same `weight_kind`, or fit a new model."
         )
     unnamed = not NodeOrder(tuple(made["nodes"]), MODEL).named
     if selection.atlas.casefold() != made["atlas"].casefold():

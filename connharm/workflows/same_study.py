@@ -112,4 +112,6 @@ def _in_order_of(stored: Connectome, given: Connectome) -> np.ndarray:
         order = [given.labels.index(label) for label in stored.labels]
         return given.matrix[np.ix_(order, order)]
     size = len(stored.matrix)
+    if given.labels is None and len(given.matrix) == size + 1:  # Its first node is the unassigned.
+        return given.matrix[1:, 1:]
     return np.pad(given.matrix, (0, max(0, size - len(given.matrix))))[:size, :size]

@@ -57,13 +57,11 @@ def test_normalises_by_the_total_or_a_column(cohort, tmp_path, out):
 
 
 def test_multiplies_by_the_sift2_coefficient(cohort, tmp_path, out):
-    study = study_of(cohort, tmp_path, "qsirecon")
+    study = study_of(cohort, tmp_path, "qsiprep")
     assert "mu" in stops(66, study, out, "participant", "--normalize", "mu")
     mu = np.linspace(1e-4, 2e-4, len(cohort.scans))
     for path, value in zip(sorted(study.rglob("*.mat")), mu, strict=True):
-        path.with_name(path.name.replace("connectivity.mat", "model-sift2_mu.txt")).write_text(
-            f"{value}\n"
-        )
+        path.with_name(f"{path.name.partition('_space')[0]}_mu.txt").write_text(f"{value}\n")
     run(study, out, "participant", "--normalize", "mu", "--min-fraction", "0")
     np.testing.assert_allclose(read_edges(out, cohort, "thresholded"), cohort.edges * mu[:, None])
 
