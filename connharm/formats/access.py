@@ -16,6 +16,8 @@ MAX_NODES = 2000
 MAX_FILE_BYTES = 1024 * 2**20
 MAX_EXPANDED_BYTES = 512 * 2**20
 
+ALL_SCANS = "A file of all scans is given as `bids_dir`, in place of a folder."
+
 _ANNEX_POINTER = b"/annex/objects/"
 _LONGEST_POINTER = 1024
 
@@ -80,7 +82,7 @@ def check_shape(path: Path, shape: Sequence[int]) -> None:
         found = " × ".join(map(str, shape)) or "1"
         raise DataError(
             f"{path} holds {found} values, not a square matrix. It may be cut short, or no "
-            "connectome. Copy or make it again."
+            f"connectome. Copy or make it again. {ALL_SCANS}"
         )
     check_nodes(path, shape[0])
 
@@ -109,7 +111,7 @@ def _checked_size(path: Path, is_streamed: bool) -> int:
             f"{path} takes {status.st_size / 2**20:,.0f} MiB, and the limit is "
             f"{MAX_FILE_BYTES // 2**20:,} MiB. Save what connharm needs to a file of its own."
         )
-    if status.st_size < _LONGEST_POINTER and path.read_bytes().startswith(_ANNEX_POINTER):
+    if status.st_size < _LONGEST_POINTER and lacks_content(path):
         raise _not_fetched(path)
     return status.st_size
 
@@ -119,6 +121,12 @@ def is_unfetched(path: Path, content: bytes = b"") -> bool:
     if content:
         return content.startswith(_ANNEX_POINTER)
     return path.is_symlink() and not path.exists() and "annex/objects" in str(path.readlink())
+
+
+def lacks_content(path: Path) -> bool:
+    """Whether the file is one that DataLad has not fetched, locked or unlocked."""
+    is_small = path.is_file() and path.stat().st_size < _LONGEST_POINTER
+    return is_unfetched(path, path.read_bytes() if is_small else b"")
 
 
 def _not_fetched(path: Path) -> MissingInputError:

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from connharm.checks.failure import Failure
 from connharm.checks.scans import check_triangles
 from connharm.cohort import symmetrized, to_matrices
 from connharm.errors import DataError
@@ -77,20 +78,37 @@ def read_connectome(source: MatrixSource, kind: WeightKind = AMOUNT) -> Connecto
     DataError, LimitError, MissingInputError
         The file is damaged or has a weight that its kind cannot have; is too large; is not there.
     """
-    with opening(source.path) as size:
-        _require_content(source.path, size)
-        stored = READERS[source.format](source)
-        _check_layout(source.path, stored)
+    stored = _read_file(source) if source.stacked is None else source.stacked.read()
     matrix = np.array(stored.matrix, dtype=float, order="C")
     np.fill_diagonal(matrix, 0)
     if kind == PROPERTY:
         matrix[np.isnan(matrix)] = 0
     _check_weights(source, matrix, stored.labels, kind)
     labels = stored.labels and distinct_labels(stored.labels)
-    if np.array_equal(matrix, matrix.T, equal_nan=kind.is_signed):
-        return Connectome(matrix, labels, stored.sized)
-    failures = tuple(check_triangles(matrix, str(source.path), labels))
-    return Connectome(to_matrices(symmetrized(matrix)), labels, stored.sized, failures)
+    failures: tuple[Failure, ...] = ()
+    if not np.array_equal(matrix, matrix.T, equal_nan=kind.is_signed):
+        failures = tuple(check_triangles(matrix, str(source), labels))
+        matrix = to_matrices(symmetrized(matrix))
+    if kind.is_signed:
+        _mark_silent_regions(matrix)
+    return Connectome(matrix, labels, stored.sized, failures)
+
+
+def _mark_silent_regions(matrix: np.ndarray) -> None:
+    """nilearn writes zeros for a region without signal. In a sparse matrix they may be values."""
+    has_value = np.abs(matrix) > 0
+    silent, others = ~has_value.any(axis=1), has_value.any(axis=1).sum()
+    if has_value.sum() > others * (others - 1) / 2:
+        matrix[silent] = matrix[:, silent] = np.nan
+        np.fill_diagonal(matrix, 0)
+
+
+def _read_file(source: MatrixSource) -> Connectome:
+    with opening(source.path) as size:
+        _require_content(source.path, size)
+        stored = READERS[source.format](source)
+        _check_layout(source.path, stored)
+    return stored
 
 
 def list_contents(path: Path, format: str) -> list[Content]:
@@ -119,7 +137,7 @@ def _check_layout(path: Path, stored: Connectome) -> None:
 def _check_weights(
     source: MatrixSource, matrix: np.ndarray, labels: tuple[str, ...] | None, kind: WeightKind
 ) -> None:
-    where = f"{source.path} ({source.key!r})" if source.key else str(source.path)
+    where = str(source)
     if matrix.size and not kind.allows(matrix):
         cells = np.argwhere(kind.impossible(matrix))
         row, column = cells[0]

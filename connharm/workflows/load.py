@@ -26,7 +26,7 @@ from connharm.checks.screening import Screening
 from connharm.cohort import Cohort, to_edges
 from connharm.design.columns import missing_values, numbers_of, require_columns
 from connharm.design.demographics import KINDS, default_terms
-from connharm.errors import ConnharmError, DataError, UsageError, itemized, raise_all
+from connharm.errors import ConnharmError, DataError, UsageError, itemized, quoted, raise_all
 from connharm.formats.connectome import (
     Connectome,
     EmptyConnectomeError,
@@ -35,12 +35,18 @@ from connharm.formats.connectome import (
 )
 from connharm.formats.registry import read_connectome
 from connharm.runtime.blocks import EdgeArray, spans
-from connharm.runtime.parallel import map_tasks
+from connharm.runtime.parallel import map_tasks, tracked
 from connharm.runtime.workspace import Workspace
 from connharm.thresholding import strong_edges
 from connharm.weights import PROPERTY, WeightKind
 from connharm.wording import counted
-from connharm.workflows.node_order import NodeOrder, OtherNodesError, choose_order, numbered
+from connharm.workflows.node_order import (
+    NodeOrder,
+    OtherNodesError,
+    choose_order,
+    numbered,
+    order_of_table,
+)
 from connharm.workflows.options import DEFAULT_MIN_FRACTION, DEFAULT_SITE_COLUMN, Options
 from connharm.workflows.plan import Plan, ScanSettings, make_plans
 
@@ -98,6 +104,7 @@ def load_cohort(
     bids_filter_file: StrPath | None = None,
     derivatives: StrPath | Sequence[StrPath] = (),
     covariates: StrPath | None = None,
+    edge_order: str | None = None,
     nodes: StrPath | None = None,
     site_column: str | Sequence[str] = DEFAULT_SITE_COLUMN,
     min_weight: float | None = None,
@@ -109,7 +116,7 @@ def load_cohort(
     exclude_incomplete: bool = False,
     accept: str | Sequence[str] = (),
 ) -> Cohort:
-    """Read a dataset's connectomes into memory: symmetric, thresholded and normalised.
+    """Read a dataset's or a stack's connectomes into memory: symmetric, thresholded and normalised.
 
     Each parameter means what the command-line option of the same name means. Nothing is written.
     ``exclude_incomplete`` leaves out incomplete matrices, and scans that lack their site, age or
@@ -134,6 +141,7 @@ def load_cohort(
         bids_filter_file=_path(bids_filter_file),
         derivatives=_several(derivatives),
         covariates=_path(covariates),
+        edge_order=edge_order,
         nodes=_path(nodes),
         site_column=site_column,
         min_weight=min_weight,
@@ -229,6 +237,14 @@ def load(
         logger.info("Left out, as `exclude` asks: %s", ", ".join(plan.excluded))
     for name in (name for name in excluded if name not in plan.excluded):
         logger.warning("Left out %s: %s", name, excluded[name])
+    if shifted := [
+        s.name for s, result in zip(scans, results, strict=True) if result.had_unassigned
+    ]:
+        logger.warning(
+            "Dropped the first row and column of %s, which have one node more than the node table, "
+            "as with tck2connectome -keep_unassigned. If the table lacks a region instead, add it.",
+            quoted(shifted, 3),
+        )
     kept = [row for row, result in enumerate(results) if result.problem is None]
     if not kept:
         raise _nothing_left(excluded)
@@ -285,6 +301,7 @@ class ReadScan:
     size: int = 0
     nodes: str = ""
     failures: tuple[Failure, ...] = ()
+    had_unassigned: bool = False
 
 
 @dataclass(frozen=True)
@@ -332,7 +349,7 @@ class ScanReader:
         edges = raw * kept
         if not edges.any():
             raise EmptyConnectomeError(
-                f"No edge of {scan.weights.path} passes the thresholds. Lower them."
+                f"No edge of {scan.weights} passes the thresholds. Lower them."
             )
         divisor = self._divisor(scan, edges, column_value)
         arrays = {"edges": edges / divisor}
@@ -345,7 +362,8 @@ class ScanReader:
             lengths = read_connectome(scan.lengths, PROPERTY)
             arrays["lengths"] = self._edges(scan.lengths, lengths) * kept
             failures += lengths.failures
-        return ReadScan(arrays, divisor, digest(self.order.labels, decisive), failures=failures)
+        read = ReadScan(arrays, divisor, digest(self.order.labels, decisive), failures=failures)
+        return replace(read, had_unassigned=self.order.has_unassigned(connectome))
 
     def _edges(self, source: MatrixSource, connectome: Connectome) -> np.ndarray:
         return to_edges(self.order.arrange(connectome, str(source.path)))
@@ -388,10 +406,14 @@ def _read(
     extras = tuple(name for name, is_wanted in wanted.items() if is_wanted)
     column = numbers_of(covariates, *settings.columns) if settings.columns else np.ones(len(scans))
     work = list(zip(scans, column.tolist(), strict=True))
+    # A damaged stack is one problem, not one for each scan.
+    for source in (scans[0].weights, scans[0].counts, scans[0].lengths if lengths else None):
+        if source is not None and source.stacked is not None:
+            source.stacked.read()
     order = _node_order(plan, scans)
     tried = {order.labels}
     while True:
-        reader = ScanReader(plan.options.bids_dir, settings, plan.selection.kind, order, extras)
+        reader = ScanReader(plan.query.bids_dir, settings, plan.selection.kind, order, extras)
         arrays, results = _fill(reader, work, workspace)
         if largest := max(result.size for result in results):
             # Edge lists leave out isolated nodes, so the first one may have been too small.
@@ -442,9 +464,7 @@ def _node_order(plan: Plan, scans: list[Scan]) -> NodeOrder:
                     str(scan.weights.path),
                     read_connectome(scan.weights, plan.selection.kind),
                 )
-    table = None
-    if plan.nodes is not None:
-        table = NodeOrder(tuple(plan.nodes["label"]), "the node table")
+    table = None if plan.nodes is None else order_of_table(plan.nodes, plan.selection.kind)
     given = plan.options.nodes is not None
     return choose_order(dict(samples.values()), table, plan.model_nodes, given)
 
@@ -458,7 +478,11 @@ def _fill(
     blocks = [work[span] for span in spans(*shape, READ_BLOCK_VALUES)]
     results, row = [], 0
     label = f"Reading {len(work):,} scan{'s' * (len(work) > 1)} of {nodes} nodes"
-    for block in map_tasks(reader, blocks, python_bound=True, label=label):
+    if work[0][0].weights.stacked is None:
+        prepared = map_tasks(reader, blocks, python_bound=True, label=label)
+    else:  # This process holds the stack, and each worker would have to read it again.
+        prepared = tracked(map(reader, blocks), label, len(blocks))
+    for block in prepared:
         for result in block:
             for name, values in result.arrays.items():
                 arrays[name][row : row + 1] = values[None]
