@@ -25,7 +25,8 @@ from connharm.methods import ConsistencyThreshold, Harmonizer, fit_masked
 from connharm.results.schema import described
 from connharm.results.table import SAVED_MODEL, UNHARMONIZED, Table
 from connharm.runtime.parallel import map_tasks
-from connharm.stats import NEGLIGIBLE, squares
+from connharm.stats import NEGLIGIBLE, ratio, squares
+from connharm.weights import AMOUNT, WeightKind
 
 logger = logging.getLogger(__name__)
 
@@ -75,6 +76,7 @@ class AgeSplit:
 class AgePredictor:
     """A fitted predictor, and the choices that cross-validation made for it."""
 
+    kind: WeightKind
     columns: np.ndarray
     centre: np.ndarray
     axes: np.ndarray
@@ -85,7 +87,9 @@ class AgePredictor:
 
     def predict(self, edges: np.ndarray) -> np.ndarray:
         """The age of each row of (scans, edges)."""
-        scores = (np.cbrt(edges[:, self.columns]) - self.centre) @ self.axes
+        scores = (
+            np.nan_to_num(_features(self.kind, edges[:, self.columns]) - self.centre) @ self.axes
+        )
         return self.age_mean + self.age_spread * self.regression.predict(scores)
 
 
@@ -309,8 +313,8 @@ def _sites_only(cohort: Cohort, model: Harmonizer, fitted: pd.DataFrame) -> Coho
 
 def _train(harmonized: Harmonized, split: AgeSplit, seed: int) -> AgePredictor:
     columns = np.flatnonzero(harmonized.mask)
-    weights = harmonized.weights(split.training, columns)
-    return train_age_predictor(weights, columns, split.ages[split.training], seed)
+    weights, kind = harmonized.as_written(split.training, columns), harmonized.cohort.weight_kind
+    return train_age_predictor(weights, columns, split.ages[split.training], seed, kind)
 
 
 def _predict(predictor: AgePredictor, raw: np.ndarray, harmonized: np.ndarray) -> np.ndarray:
@@ -329,10 +333,20 @@ def _choices(predictor: AgePredictor, split: AgeSplit) -> dict:
     }
 
 
+def _features(kind: WeightKind, weights: np.ndarray) -> np.ndarray:
+    """The weights on a scale on which they are near normal, and NaN where they are missing."""
+    if kind.is_amount:
+        # The cube root does that for gamma weights, whatever their unit, and keeps zeros.
+        return np.cbrt(weights)
+    return np.where(kind.present(weights), kind.evened(weights), np.nan)
+
+
 def train_age_predictor(
-    weights: np.ndarray, columns: np.ndarray, ages: np.ndarray, seed: int
+    weights: np.ndarray, columns: np.ndarray, ages: np.ndarray, seed: int, kind: WeightKind = AMOUNT
 ) -> AgePredictor:
     """Tune and fit a predictor on one scan per person.
+
+    A missing value counts as the training people's mean, here and in every prediction.
 
     Parameters
     ----------
@@ -343,12 +357,11 @@ def train_age_predictor(
     ages
         (people,).
     """
-    # The cube root makes gamma weights nearly normal, whatever their unit, and keeps zeros.
-    features = np.cbrt(weights)
-    centre = features.mean(0)
-    features -= centre
+    features = _features(kind, weights)
+    centre = ratio(np.nansum(features, 0), (~np.isnan(features)).sum(0))
+    features = np.nan_to_num(features - centre, copy=False)
     spread = np.sqrt(squares(features) / len(features))
-    varies = spread > NEGLIGIBLE * centre
+    varies = spread > NEGLIGIBLE * np.abs(centre)
     gains = np.divide(1, spread, out=np.zeros_like(spread), where=varies)
     features *= gains
     gram = features @ features.T
@@ -361,6 +374,7 @@ def train_age_predictor(
 
     mixes = _component_mixes(*np.linalg.eigh(gram), components)
     return AgePredictor(
+        kind=kind,
         columns=columns[varies],
         centre=centre[varies],
         axes=(gains[:, None] * (features.T @ mixes))[varies],

@@ -22,6 +22,7 @@ from connharm.cohort import PERSON, SCAN, Cohort
 from connharm.design import Coding, people_of
 from connharm.design.columns import numbers_of
 from connharm.design.demographics import AGE, KINDS, column_of, default_terms
+from connharm.design.motion import motion_column, motion_of
 from connharm.design.terms import columns_of
 from connharm.errors import DataError, UsageError
 from connharm.methods import Harmonizer
@@ -46,6 +47,7 @@ class _Groups:
     ages: np.ndarray | None
     site_column: str
     sites: np.ndarray
+    motion: np.ndarray | None
 
     def sizes(self, rows: np.ndarray | bool = True) -> dict[str, int]:
         """The people in each group, among the marked scans."""
@@ -65,7 +67,8 @@ def contrast(
 ) -> dict[str, Table]:
     """Test each graph measure for a group difference and for a group-by-age interaction.
 
-    The models control for age, its square and sex, where those columns exist and vary.
+    The models control for age, its square and sex, where those columns exist and vary. Where a
+    column holds head motion, the group difference is tested with that in the model too.
 
     Parameters
     ----------
@@ -120,6 +123,7 @@ def _groups(
     # Chosen on the whole table, so that no selection of scans can change what age and sex are.
     wanted = [PERSON, SCAN, *(column_of(scans, kind, preserved) for kind in KINDS)]
     others = scans[[name for name in wanted if name in scans and name != column]]
+    moved = motion_column(scans)
     rows = (cases | controls) & rows_meeting(scans, subset)
     rows &= rows_with(scans, [site_column, *columns_of(default_terms(others[rows]))])
     scans, is_case = scans[rows], cases[rows]
@@ -141,7 +145,10 @@ def _groups(
     age = column_of(scans[coding.columns], AGE)
     ages = None if age is None else numbers_of(scans, age)
     covariates = coding.encode(scans)
-    return _Groups(scans, is_case, people, coding.terms, covariates, ages, site_column, sites)
+    motion = None if moved is None else motion_of(scans, moved)
+    return _Groups(
+        scans, is_case, people, coding.terms, covariates, ages, site_column, sites, motion
+    )
 
 
 def _test_terms(groups: _Groups, measures: pd.DataFrame, with_site: bool) -> pd.DataFrame:
@@ -149,6 +156,8 @@ def _test_terms(groups: _Groups, measures: pd.DataFrame, with_site: bool) -> pd.
     site_terms = [groups.site_column] if with_site else []
     covariates, terms = np.hstack([groups.covariates, sites]), groups.terms + site_terms
     difference = _test_term(groups, measures, groups.is_case.astype(float), covariates)
+    if groups.motion is not None:
+        difference = difference.join(_given_motion(groups, measures, groups.motion, covariates))
     tables = [difference.assign(term="group", covariates=as_cell(terms))]
     if groups.ages is not None:
         ages = groups.ages - groups.ages.mean()
@@ -159,6 +168,16 @@ def _test_terms(groups: _Groups, measures: pd.DataFrame, with_site: bool) -> pd.
         slopes[slopes.columns.intersection(["d", "d_low", "d_high"])] *= ages.std()
         tables.append(slopes.assign(term="group:age", covariates=as_cell(terms)))
     return pd.concat(tables)
+
+
+def _given_motion(
+    groups: _Groups, measures: pd.DataFrame, motion: np.ndarray, covariates: np.ndarray
+) -> pd.DataFrame:
+    # A scan without a value for motion counts as one without the measures.
+    measures = measures.mul(np.where(np.isnan(motion), np.nan, 1), axis=0)
+    covariates = np.column_stack([covariates, motion])
+    tests = _test_term(groups, measures, groups.is_case.astype(float), covariates)
+    return tests.reindex(columns=["d", "p", "q"]).add_suffix("_motion")
 
 
 def _test_term(

@@ -258,9 +258,10 @@ def _site_auc(
 def _preservation(train: _Features, held: _Features, before: np.ndarray) -> Iterator[Score]:
     """How much of the people is left in the held-out weights, which were ``before``."""
     sample, after = held
-    counts, share = count_dropped(np.abs(before), after != 0), sample.person_share
-    yield "weight_kept", "", float(1 - ratio(share @ counts.dropped_weight, share @ counts.weight))
-    yield "edges_kept", "", float(1 - ratio(share @ counts.dropped_edges, share @ counts.edges))
+    if sample.kind.is_amount:
+        lost, share = count_dropped(before, after > 0), sample.person_share
+        yield "weight_kept", "", float(1 - ratio(share @ lost.dropped_weight, share @ lost.weight))
+        yield "edges_kept", "", float(1 - ratio(share @ lost.dropped_edges, share @ lost.edges))
     yield "order_kept", "", _order_kept(before, after, sample)
     yield "retest_id", "", _over_people(repeats.retest(after, sample), "identified")
     if sample.travels.any():

@@ -13,6 +13,7 @@ from connharm.cohort import Cohort
 from connharm.errors import UsageError, choices, quoted
 from connharm.evaluation.descriptive import describe_cohort, describe_scans
 from connharm.evaluation.distributions import check_consistency_bands, check_distributions
+from connharm.evaluation.motion import check_motion
 from connharm.evaluation.repeats import check_repeats
 from connharm.evaluation.splits import NO_MATCHES, Sample, first_places, matches
 from connharm.evaluation.study import (
@@ -92,10 +93,10 @@ def evaluate(
     threshold = ConsistencyThreshold.of(consistency)
     study = Study(cohort, dict(models), sample, budget, threshold, seed, refit)
     results += describe_cohort(study) + describe_scans(study) + _checks(study, level, all_scans)
-    tables = gathered(results)
+    tables = gathered(results + check_motion(study, with_weights=level != "none"))
     tables["notes"] = tables.get("notes", pd.DataFrame()).drop_duplicates(ignore_index=True)
-    tables["summary"] = summarise(tables, refit)
-    tables["findings"] = find(tables, models, cohort.scans)
+    tables["summary"] = summarise(tables, refit, may_drop=first.weight_kind.is_amount)
+    tables["findings"] = find(tables, models, cohort.scans, cohort.weight_kind)
     return described(tables)
 
 
@@ -118,7 +119,7 @@ def _checks(study: Study, level: str, all_scans: bool) -> Rows:
 
         graphs = tabulate_graphs(study, all_scans)
     if level == "none":
-        text = "Nothing was tested: the tables only describe the cohort and what was zeroed."
+        text = "Nothing was tested: the tables only describe the cohort and its scans."
         return graphs + skipped("evaluation", text, "Use `level='standard'`.")
     from connharm.evaluation.held_out import check_held_out
 
@@ -142,6 +143,7 @@ def _check_in_sample(study: Study, graphs: Rows, full: bool) -> Rows:
             results += skipped("matched cohort", *NO_MATCHES)
     else:
         text = "The fit across consistency levels and the matched cohort are not standard."
+        text = "The matched cohort is not standard." if people.kind.is_signed else text
         results += skipped("full evaluation", text, "Use `level='full'`.")
     for cohort, sample in cohorts.items():
         tasks.append((partial(check_age, people=sample), {"cohort": cohort}))

@@ -19,6 +19,7 @@ from connharm.report.sections.cohort_and_scans import (
 from connharm.report.sections.edgewise import DISTRIBUTIONS_SECTION, EDGES_SECTION
 from connharm.report.sections.graph_measures import GRAPH_SECTION, VAE_SECTION
 from connharm.report.sections.items import Chart
+from connharm.report.sections.motion import MOTION_SECTION
 from connharm.report.sections.scorecard import HELD_OUT_SECTION, scorecard_chart
 from connharm.results.finished_run import Results, with_relative_names
 from connharm.results.table import HELD_OUT, IN_FIT, SAVED_MODEL
@@ -28,6 +29,7 @@ from connharm.runtime.parallel import map_tasks
 SECTIONS = (
     HELD_OUT_SECTION,
     COHORT_SECTION,
+    MOTION_SECTION,
     SCANS_SECTION,
     EDGES_SECTION,
     GRAPH_SECTION,
@@ -84,8 +86,9 @@ def render_group(
     methods = write_methods(results)
     html = render(
         "group.html",
-        title=f"{run['atlas']}, {run['measure']}",
+        title=f"{results.words.connectomes.capitalize()}: {run['atlas']}, {run['measure']}",
         run=run,
+        results=results,
         sites=results.sites,
         verdict=judge(results),
         reword=reword,

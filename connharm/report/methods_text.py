@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import pandas as pd
 
@@ -77,27 +78,36 @@ def write_methods(results: Results) -> MethodsText:
 
 
 def _preparation(results: Results, book: Bibliography) -> Iterator[str]:
-    run, steps = results.run, results.run["participant"]
+    run = results.run
     yield (
-        f"Structural connectomes ({run['atlas']} atlas, {run['nodes']} nodes, measure "
-        f"“{run['measure']}”) of {counted(run['scans'], 'scan')} of "
+        f"{results.words.connectomes.capitalize()} ({run['atlas']} atlas, {run['nodes']} nodes, "
+        f"measure “{run['measure']}”) of {counted(run['scans'], 'scan')} of "
         f"{counted(run['people'], 'person', 'people')} at {counted(len(results.sites), 'site')} "
         f"were processed with connharm {run['version']}."
     )
     yield from _exclusions(results)
+    amount = (
+        "streamline count"
+        if results.has_counts
+        else "absolute " * results.kind.is_signed + "weight"
+    )
     yield "Each matrix was made symmetric, with a zero diagonal."
+    if results.has_thresholds:
+        yield from _thresholds(run["participant"], amount)
+    if results.settings["consistency"] < 1:
+        yield _mask(results, amount, book)
+
+
+def _thresholds(steps: Mapping[str, Any], amount: str) -> Iterator[str]:
     limits = {
         "min_weight": lambda value: f"below {value:g}",
         "min_fraction": lambda value: f"below {value:g} of the scan’s total",
         "density": lambda value: f"outside the strongest {100 * value:g}% of possible edges",
     }
-    amount = "streamline count" if results.has_counts else "weight"
     if dropped := [phrase(steps[name]) for name, phrase in limits.items() if steps[name]]:
         yield f"An edge was removed from a scan if its {amount} was {' or '.join(dropped)}."
     if (by := steps["normalize"]) not in (None, "none"):
         yield f"Weights were then {_NORMALIZATIONS.get(by, f'divided by the scan’s “{by}”')}."
-    if results.settings["consistency"] < 1:
-        yield _mask(results, amount, book)
 
 
 def _exclusions(results: Results) -> Iterator[str]:
@@ -148,6 +158,7 @@ def _harmonization(results: Results, book: Bibliography) -> Iterator[str]:
     settings, methods = results.settings, results.methods
     each = "each of " * (len(methods) > 1)
     yield f"The connectomes were harmonized across sites with {each}{listed(methods)}."
+    yield from _weights(results)
     yield from (_method(results, method, book) for method in methods)
     terms = [term for term in settings["preserve"] if term != PERSON]
     yield (
@@ -177,10 +188,30 @@ def _harmonization(results: Results, book: Bibliography) -> Iterator[str]:
     if _has_ranges(results) and settings["preserve"]:
         yield "Beyond the range of the fitted scans, a covariate’s effect was held constant."
     if constant := results.run["edges"]["constant"]:
-        yield f"Kept edges that were constant in the fit ({constant:,}) were left unchanged."
-    yield "An edge that was absent from a scan stayed absent."
-    if {"combat", "covbat"} & set(methods):
-        yield "Negative weights were set to zero."
+        edges = "Kept edges" if results.has_mask else "Edges"
+        yield f"{edges} that were constant in the fit ({constant:,}) were left unchanged."
+    if results.fitted_kind.is_amount:
+        yield "An edge that was absent from a scan stayed absent."
+        if {"combat", "covbat"} & set(methods):
+            yield "Negative weights were set to zero."
+
+
+def _weights(results: Results) -> Iterator[str]:
+    """What the methods made of other weights than amounts."""
+    kind = results.fitted_kind
+    if kind.is_correlation:
+        yield "Correlations were harmonized as Fisher’s z, and transformed back."
+    if kind.is_signed:
+        yield (
+            "Only present values were fitted and changed: a missing one, as in a region without "
+            "signal, stayed missing."
+        )
+    elif not kind.is_amount:
+        yield (
+            "An edge that was absent from a scan was a missing value, and stayed absent: only "
+            "present values were fitted and changed, and none was removed. Results were kept above "
+            "0, and at most 1 if all fitted values were."
+        )
 
 
 def _has_ranges(results: Results) -> bool:
@@ -190,6 +221,13 @@ def _has_ranges(results: Results) -> bool:
 
 def _method(results: Results, method: str, book: Bibliography) -> str:
     match method:
+        case "hurdle" if not results.fitted_kind.is_amount:
+            return (
+                "The hurdle method models, per site and edge, the distribution of the present "
+                "values. It maps each value from its site’s distribution to the target’s, and "
+                "shrinks each estimate by its noise. It is new in connharm, and has not been peer "
+                "reviewed."
+            )
         case "hurdle":
             relative = ", relative to the scan’s overall scale," * _has_ranges(results)
             return (
@@ -238,10 +276,11 @@ def _method(results: Results, method: str, book: Bibliography) -> str:
 def _evaluation(results: Results, book: Bibliography) -> Iterator[str]:
     if results.has("heldout"):
         folds = counted(results.tables["heldout"]["folds"].max(), "fold")
+        refitted = "the mask and the model were" if results.has_mask else "the model was"
         fitted = (
             "the saved model was applied unchanged, and one half was scored"
             if results.settings["model"]
-            else "the mask and the model were refitted on one half, and the other was scored"
+            else f"{refitted} refitted on one half, and the other was scored"
         )
         yield (
             f"To evaluate harmonization, people were halved within each site; {fitted} ({folds}, "
@@ -250,6 +289,8 @@ def _evaluation(results: Results, book: Bibliography) -> Iterator[str]:
             "and by Cohen’s f on global graph measures, each against the same procedure on "
             "shuffled site labels."
         )
+        if not results.kind.is_amount:
+            yield "For the tests of edges, a missing value was taken from a random other scan."
     if results.has("edgetests"):
         scans = (
             "the harmonized scans" if results.settings["model"] else "the fitted scans (in-sample)"
@@ -267,7 +308,22 @@ def _evaluation(results: Results, book: Bibliography) -> Iterator[str]:
         )
     if sampled := [row["check"] for row in results.records("notes", kind="sampled")]:
         yield f"These checks used a sample of the data: {listed(dict.fromkeys(sampled), most=99)}."
-    if results.has("graphscans"):
+    if results.has("motion"):
+        edges = ", and related to the weights by partial Spearman correlations"
+        yield (
+            f"Head motion ({results.tables['motion']['column'].iloc[0]}) was compared between "
+            f"sites on ranks{edges * results.has('motionedges')}."
+        )
+    if results.has("graphscans") and results.kind.is_signed:
+        yield (
+            "Graph measures follow the definitions of the Brain Connectivity Toolbox "
+            f"{book.cite(refs.RUBINOV)}, on the signed weights as they were. Strength, "
+            "participation and clustering were computed for each sign, and modularity was Q* "
+            f"{book.cite(refs.RUBINOV_SIGNED)}. Paths followed the positive weights, with their "
+            "inverses as lengths. A region without signal was left out of its scan’s graph, and "
+            "strength and betweenness were rescaled to the whole atlas."
+        )
+    elif results.has("graphscans"):
         lengths = (
             "inverse weights" + " or mean streamline lengths, as named" * results.run["has_lengths"]
         )
@@ -292,6 +348,8 @@ def _analyses(results: Results, book: Bibliography) -> Iterator[str]:
             f"five-fold cross-validation on half of site {settings['brain_age']} and tested on "
             f"its other half and on the other sites {book.cite(refs.SHEN)}."
         )
+        if not results.kind.is_amount:
+            yield f"It read the {results.words.evened}, a missing one as the training mean."
         if not settings["model"]:
             yield "The harmonizer was fitted without the test people, and not told their ages."
     among = f" in the scans with {settings['subset']}" if settings["subset"] else ""
@@ -303,6 +361,8 @@ def _analyses(results: Results, book: Bibliography) -> Iterator[str]:
             f"tested on each graph measure{among} by linear models with {first['covariates']} as "
             "covariates, and standard errors clustered by person."
         )
+        if "d_motion" in first:
+            yield "The difference was tested again with head motion as a further covariate."
     if scores := results.records("clinical", adjustment="site"):
         names = listed(dict.fromkeys(row["column"] for row in scores), most=99)
         yield (

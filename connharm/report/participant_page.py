@@ -9,11 +9,16 @@ import numpy as np
 from PIL import Image
 
 from connharm.report.pages import render
+from connharm.results.vocabulary import VOCABULARY
+from connharm.weights import AMOUNT, WeightKind
 
 # Lightness falls steadily from weak to strong, so the ramp reads without colour vision.
 _RAMP = ((232, 238, 178), (96, 188, 160), (38, 116, 166), (24, 24, 84))
+_DIVERGING = ((5, 48, 97), (67, 147, 195), (247, 247, 247), (214, 96, 77), (103, 0, 31))
 _SHADES = 63
 ABSENT, KEPT, DROPPED = (255, 255, 255), (204, 209, 216), (200, 70, 0)
+# White would read as a signed weight of 0.
+MISSING = (110, 110, 110)
 
 
 @dataclass(frozen=True)
@@ -32,6 +37,8 @@ class ScanView:
         The thresholded input, divided by ``divisor``.
     harmonized, method
         The result of a saved model and the name of its method, if one was applied.
+    is_thresholded, is_masked
+        Whether the thresholds apply to these weights, and whether the model leaves edges out.
     """
 
     name: str
@@ -42,55 +49,86 @@ class ScanView:
     harmonized: np.ndarray | None
     method: str | None
     divisor: float
+    kind: WeightKind = AMOUNT
+    is_thresholded: bool = True
+    is_masked: bool = True
 
 
 def render_participant(title: str, scans: Sequence[ScanView], settings: Mapping[str, str]) -> str:
     """Make one offline HTML page that shows each scan before and after, and what was dropped."""
     shown = [_describe(scan) for scan in scans]
-    return render("participant.html", title=title, scans=shown, settings=settings, ramp=_RAMP)
+    return render("participant.html", title=title, scans=shown, settings=settings)
 
 
 def _describe(scan: ScanView) -> dict[str, Any]:
-    stages = {"As read": scan.before / scan.divisor, "Thresholded": scan.after}
+    kind, stages = scan.kind, {"As read": scan.before / scan.divisor}
+    if scan.is_thresholded:
+        stages["Thresholded"] = scan.after
     if scan.harmonized is not None:
         stages[f"Harmonized ({scan.method})"] = scan.harmonized
-    weights = np.concatenate([matrix[matrix > 0] for matrix in stages.values()])
-    low, high = (weights.min(), weights.max()) if len(weights) else (1.0, 1.0)
     matrices = list(stages.values())
+    low, high = _reach(kind, np.concatenate([m[_present(kind, m)] for m in matrices]))
     steps = [
-        {"name": name, "image": _weights_image(matrix, low, high), **_counts(matrix, earlier, scan)}
+        {"name": name, "image": _image(kind, matrix, low, high), **_counts(matrix, earlier, scan)}
         for (name, matrix), earlier in zip(stages.items(), [matrices[0], *matrices], strict=False)
     ]
-    fate = (scan.before > 0).astype(np.uint8) + ((scan.before > 0) & (matrices[-1] <= 0))
+    had, has = (_present(kind, matrix) for matrix in (matrices[0], matrices[-1]))
+    fate = _png(had.astype(np.uint8) + (had & ~has), np.array([ABSENT, KEPT, DROPPED]))
     return {
         "scan": scan,
+        "words": VOCABULARY[kind],
         "steps": steps,
         "low": low,
         "high": high,
-        "dropped": _png(fate, np.array([ABSENT, KEPT, DROPPED])),
+        "ramp": _ramp(kind),
+        "dropped": fate if len(steps) > 1 and not kind.is_signed else None,
     }
+
+
+def _present(kind: WeightKind, matrix: np.ndarray) -> np.ndarray:
+    return kind.present(matrix) & ~np.eye(len(matrix), dtype=bool)
+
+
+def _reach(kind: WeightKind, weights: np.ndarray) -> tuple[float, float]:
+    """The ends of the colour scale. That of signed weights has 0 in its middle."""
+    if kind.is_signed:
+        high = np.abs(weights).max(initial=0) or 1.0
+        return -high, high
+    return (weights.min(), weights.max()) if len(weights) else (1.0, 1.0)
+
+
+def _ramp(kind: WeightKind) -> tuple[tuple[int, int, int], ...]:
+    return _DIVERGING if kind.is_signed else _RAMP
 
 
 def _counts(matrix: np.ndarray, earlier: np.ndarray, scan: ScanView) -> dict[str, Any]:
     """What a step left, and what it dropped from the step before."""
-    nodes, present = len(matrix), matrix > 0
-    dropped = earlier[(earlier > 0) & ~present]
+    nodes, present = len(matrix), _present(scan.kind, matrix)
+    values, dropped = matrix[present], earlier[_present(scan.kind, earlier) & ~present]
     return {
-        "edges": present.sum() // 2,
-        "density": present.sum() / max(1, nodes * (nodes - 1)),
-        "weight": matrix.sum() / 2,
+        "edges": len(values) // 2,
+        "density": len(values) / max(1, nodes * (nodes - 1)),
+        "weight": values.sum() / 2,
+        "mean": values.mean() if len(values) else np.nan,
+        "negative_share": (values < 0).mean() if len(values) else np.nan,
         "dropped_edges": len(dropped) // 2,
         "dropped_share": dropped.sum() / earlier.sum() if len(dropped) else 0.0,
         "isolated": [scan.labels[node] for node in np.flatnonzero(~present.any(axis=1)).tolist()],
     }
 
 
-def _weights_image(matrix: np.ndarray, low: float, high: float) -> bytes:
-    position = np.log(np.maximum(matrix, low) / low) / (np.log(high / low) or 1.0)
-    shade = (1 + np.rint(position * (_SHADES - 1))) * (matrix > 0)
-    steps, anchors = np.linspace(0, 1, _SHADES), np.linspace(0, 1, len(_RAMP))
-    ramp = np.column_stack([np.interp(steps, anchors, channel) for channel in np.transpose(_RAMP)])
-    return _png(shade, np.vstack([ABSENT, ramp]))
+def _image(kind: WeightKind, matrix: np.ndarray, low: float, high: float) -> bytes:
+    values = np.fmax(matrix, low)
+    if kind.is_amount:
+        position = np.log(values / low) / (np.log(high / low) or 1.0)
+    else:
+        position = (values - low) / (high - low or 1.0)
+    shade = (1 + np.rint(position * (_SHADES - 1))) * kind.present(matrix)
+    steps, anchors = np.linspace(0, 1, _SHADES), np.linspace(0, 1, len(_ramp(kind)))
+    channels = [np.interp(steps, anchors, channel) for channel in np.transpose(_ramp(kind))]
+    return _png(
+        shade, np.vstack([MISSING if kind.is_signed else ABSENT, np.column_stack(channels)])
+    )
 
 
 def _png(indices: np.ndarray, palette: np.ndarray) -> bytes:

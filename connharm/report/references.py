@@ -117,6 +117,15 @@ RUBINOV = Reference(
     "1059–1069",
     "10.1016/j.neuroimage.2009.10.003",
 )
+RUBINOV_SIGNED = Reference(
+    ("Rubinov, M.", "Sporns, O."),
+    2011,
+    "Weight-conserving characterization of complex functional brain networks",
+    "NeuroImage",
+    "56",
+    "2068–2079",
+    "10.1016/j.neuroimage.2011.03.069",
+)
 NYGAARD = Reference(
     ("Nygaard, V.", "Rødland, E. A.", "Hovig, E."),
     2016,

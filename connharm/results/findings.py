@@ -16,8 +16,10 @@ from connharm.results import criteria
 from connharm.results.criteria import Outcome
 from connharm.results.finished_run import Results
 from connharm.results.table import MISSING_DATA, QUALITY, UNHARMONIZED, Frames, Table, records
+from connharm.results.vocabulary import VOCABULARY, Vocabulary
 from connharm.stats import SIGNIFICANCE
-from connharm.wording import counted, fixed, listed, p_value
+from connharm.weights import AMOUNT, WeightKind
+from connharm.wording import counted, fixed, listed, number, p_value, percent
 
 WARNING, _NOTE = "warning", "note"
 # The topics that put an Outcome into words.
@@ -44,19 +46,23 @@ class _Model(Protocol):
     def outside_range(self, covariates: pd.DataFrame) -> list[Outside]: ...
 
 
-def find(tables: Frames, models: Mapping[str, _Model], scans: pd.DataFrame) -> pd.DataFrame:
+def find(
+    tables: Frames, models: Mapping[str, _Model], scans: pd.DataFrame, kind: WeightKind = AMOUNT
+) -> pd.DataFrame:
     """The table findings, from the evaluation's other tables and the models that it tested."""
+    words = VOCABULARY[kind]
     found = [
         *_outcomes(tables, models),
         *_changed_weights(tables),
         *_ranges(next(iter(models.values())), scans),
         *_confounding(tables),
+        *_motion(tables),
         *_other_columns(tables),
         *_divided_sites(tables, next(iter(models.values())).site),
         *_sites(tables, models),
         *_models(tables, models),
-        *_outliers(tables),
-        *_empty_regions(tables),
+        *_outliers(tables, words),
+        *_empty_regions(tables, words),
     ]
     found.sort(key=lambda finding: finding.severity != WARNING)
     return pd.DataFrame(found, columns=Finding._fields, dtype=str)
@@ -217,16 +223,24 @@ def _sites(tables: Frames, models: Mapping[str, _Model]) -> Iterator[Finding]:
             yield Finding(_severity(is_grave), "small site", text, site=site)
         for thin, methods in rows[rows["thin_edges"] > 0].groupby("thin_edges")["method"]:
             text = (
-                f"At site {site!r}, too few scans have {thin:,} of the {kept:,} kept edges for "
-                f"{', '.join(methods)} to estimate its effect. They take the site's typical effect."
+                f"At site {site!r}, too few scans have {thin:,} of the {kept:,} {_edge(tables)}s "
+                f"for {', '.join(methods)} to estimate its effect. They take the site's typical "
+                "effect."
             )
             is_grave = thin > criteria.MANY_THIN_EDGES * kept
             yield Finding(_severity(is_grave), "thin edges", text, site=site)
 
 
+def _edge(tables: Frames) -> str:
+    """What to call an edge that is modelled."""
+    edges = tables["models"].iloc[0]
+    return "kept edge" if edges["kept_edges"] < edges["possible_edges"] else "edge"
+
+
 def _models(tables: Frames, models: Mapping[str, _Model]) -> Iterator[Finding]:
     if constant := tables["models"]["constant_edges"].iloc[0]:
-        text = f"Zero or constant in the fit, and left unchanged: {counted(constant, 'kept edge')}."
+        edges = counted(constant, _edge(tables))
+        text = f"Absent or constant in the fit, and left unchanged: {edges}."
         yield Finding(_NOTE, "constant edges", text)
     for method, model in models.items():
         yield from (Finding(_NOTE, "model", text, method) for text in model.findings())
@@ -250,8 +264,46 @@ def _confounding(tables: Frames) -> Iterator[Finding]:
         yield Finding(_severity(is_grave), "confounding", text + consequences[protected])
 
 
+def _motion(tables: Frames) -> Iterator[Finding]:
+    if "motion" not in tables:
+        return
+    rows = tables["motion"]
+    differing = rows[rows["p"] < SIGNIFICANCE]
+    sites, groups = (differing[differing["between"] == name] for name in ("sites", "groups"))
+    facts = [
+        f"differs by {name!r} within sites ({_medians(own)}{_p(own['p'].iloc[0])})"
+        for name, own in groups.groupby("group", sort=False)
+    ]
+    if len(sites):
+        share = percent(sites["share_explained"].iloc[0])
+        facts.append(f"differs between sites ({share} of its variance)")
+    for row in records(tables, "motionedges", method=UNHARMONIZED):
+        if row["significant_share"] > 0:
+            facts.append(f"goes with {percent(row['significant_share'])} of the edges")
+    if facts:
+        text = (
+            f"Head motion ({rows['column'].iloc[0]!r}) {listed(facts)}. Harmonization leaves what "
+            "motion does within a site: keep it as a covariate in later models, and check your "
+            "results without the scans that moved most."
+        )
+        yield Finding(_severity(len(groups) > 0), "motion", text)
+
+
+def _medians(levels: pd.DataFrame) -> str:
+    known = levels.dropna(subset="median").sort_values("median", ascending=False)
+    ends = [f"{number(row.median)} in {row.level}" for row in known.itertuples()]
+    return f"median {ends[0]}, {ends[-1]}; " if len(ends) > 1 else ""
+
+
+def _p(p: float) -> str:
+    return f"p {'= ' * bool(p >= 0.001)}{p_value(p)}"
+
+
 def _other_columns(tables: Frames) -> Iterator[Finding]:
+    # Motion is no biology to preserve, and has a finding of its own.
+    motion = {row["column"] for row in records(tables, "motion")}
     rows = criteria.confounded_covariates(tables, "othercolumns")
+    rows = [row for row in rows if row["column"] not in motion]
     rows.sort(key=lambda row: -row["share_explained"])
     if varying := [row for row in rows if row["varies_within_sites"]]:
         shares = (f"{row['column']!r} ({row['share_explained']:.0%})" for row in varying)
@@ -278,14 +330,14 @@ def _divided_sites(tables: Frames, site_column: str) -> Iterator[Finding]:
         text = (
             f"Column {row['column']!r} divides site {row['site']!r}, which was treated as one. "
             f"Scans with {row['strongest']!r} weigh {row['factor']:.2f} times those with "
-            f"{row['weakest']!r} (p {'= ' * (row['p'] >= 0.001)}{p_value(row['p'])}). If that is "
+            f"{row['weakest']!r} ({_p(row['p'])}). If that is "
             "the scanner's or the study's doing, harmonize them apart with "
             f"`site={[*site_column.split(SITE_JOINER), row['column']]}`"
         )
         yield Finding(_severity(differs), "divided site", text, site=row["site"])
 
 
-def _outliers(tables: Frames) -> Iterator[Finding]:
+def _outliers(tables: Frames, words: Vocabulary) -> Iterator[Finding]:
     scans = tables["scans"]
     scans = scans[scans["method"] == UNHARMONIZED]
     if failed := scans["scan_id"][scans["failed"]].tolist():
@@ -299,16 +351,17 @@ def _outliers(tables: Frames) -> Iterator[Finding]:
     outliers = scans[scans["outlier"].notna() & ~scans["failed"]]
     outliers = outliers.sort_values("outlier_z", ascending=False)
     for site, rows in outliers.groupby("site", sort=False):
+        traits = " or ".join(map(words.trait, rows["outlier"].unique()))
         text = (
-            f"Far from the rest of site {site!r} in {' or '.join(rows['outlier'].unique())}: "
+            f"Far from the rest of site {site!r} in {traits}: "
             f"{counted(len(rows), 'scan')}, kept in the fit since a lesion can look like this. "
-            "Check their images and tractography. To leave them out, add "
+            f"Check their {words.origin}. To leave them out, add "
             f"`exclude={rows['scan_id'].tolist()}`"
         )
         yield Finding(WARNING, "outliers", text, site=site)
 
 
-def _empty_regions(tables: Frames) -> Iterator[Finding]:
+def _empty_regions(tables: Frames, words: Vocabulary) -> Iterator[Finding]:
     if "emptyregions" not in tables:
         return
     nodes, empty = tables["nodes"], tables["emptyregions"]
@@ -322,9 +375,10 @@ def _empty_regions(tables: Frames) -> Iterator[Finding]:
     empty = empty[(empty["method"] == UNHARMONIZED) & ~empty["node"].isin(cut_off)]
     for site, rows in empty.sort_values("scans", ascending=False).groupby("site", sort=False):
         text = (
-            f"At site {site!r}, some scans have no edge in {counted(len(rows), 'region')} "
-            f"({quoted(rows['node'], most=5)}), the first in {rows['share'].iloc[0]:.1%} of them. "
-            "No method restores an edge: check the field of view and the parcellation."
+            f"At site {site!r}, some scans have no {words.lacked} in "
+            f"{counted(len(rows), 'region')} ({quoted(rows['node'], most=5)}), the first in "
+            f"{rows['share'].iloc[0]:.1%} of them. No method fills that in: check the field of "
+            "view and the parcellation."
         )
         severity = _severity(rows["share"].iloc[0] >= criteria.OFTEN_EMPTY)
         yield Finding(severity, "empty regions", text, site=site)

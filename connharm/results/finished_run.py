@@ -10,7 +10,8 @@ import pandas as pd
 
 from connharm.graph import RELATIVE
 from connharm.results.table import IN_FIT, MISSING_DATA, SAVED_MODEL, UNHARMONIZED, Frames, records
-from connharm.weights import AMOUNT, PROPERTY, WeightKind
+from connharm.results.vocabulary import VOCABULARY, Vocabulary
+from connharm.weights import AMOUNT, WeightKind
 
 
 @dataclass(frozen=True)
@@ -27,14 +28,32 @@ class Results:
 
     @property
     def kind(self) -> WeightKind:
-        """What the weights are. The records of 0.1.0 tell only a property from an amount."""
-        older = PROPERTY if self.run.get("is_property") else AMOUNT
-        return WeightKind.named(self.run.get("weight_kind", older))
+        """What the weights are. connharm 0.1.0 fitted and tabled every weight as an amount."""
+        return WeightKind.named(self.run.get("weight_kind", AMOUNT))
+
+    @property
+    def fitted_kind(self) -> WeightKind:
+        """What the models take the weights for. One of format 1 knows only amounts."""
+        settings: Mapping[str, Any] = next(iter(self.run["method_settings"].values()), {})
+        return WeightKind.named(settings.get("kind", AMOUNT))
+
+    @property
+    def words(self) -> Vocabulary:
+        return VOCABULARY[self.kind]
+
+    @property
+    def has_mask(self) -> bool:
+        return self.run["edges"]["kept"] < self.run["edges"]["possible"]
+
+    @property
+    def has_thresholds(self) -> bool:
+        """Whether a scan's weakest edges could be removed, which takes an amount to go by."""
+        return self.kind.is_amount or self.has_counts
 
     @property
     def has_counts(self) -> bool:
         """Whether streamline counts beside the weights decided the thresholds and the mask."""
-        return self.run.get("has_counts", self.kind == PROPERTY)
+        return self.run.get("has_counts", self.run.get("is_property", False))
 
     @property
     def methods(self) -> list[str]:

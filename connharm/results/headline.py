@@ -47,12 +47,13 @@ FIGURES = {
         "Site effect on graph measures",
         "Cohen's f of site, given the preserved covariates, averaged over global graph measures. "
         "0.1 is small, 0.25 medium and 0.4 large.",
-        ("weight_kept",),
+        ("weight_kept", "order_kept"),
     ),
     "traveller_difference": Figure(
         REMOVAL,
         "Travelling subjects' difference",
-        "Summed absolute difference between a person's weights at two sites, over their mean sum.",
+        "Summed absolute difference between a person's weights at two sites, over their mean "
+        "absolute sum.",
         ("retest_id", "order_kept"),
     ),
     "edges_differing": Figure(

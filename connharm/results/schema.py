@@ -15,7 +15,7 @@ from connharm.results.table import Schema, Table
 DISTRIBUTIONS = ("normal", "lognormal", "gamma")
 
 # Columns and phrases that several tables share.
-_METHOD = {"method": "The harmonization method, or none for the masked, unharmonized data."}
+_METHOD = {"method": "The harmonization method, or none for the input inside the mask, if any."}
 _SITE = {"site": "The site's name."}
 _SCAN = {"scan_id": "The scan.", **_SITE}
 _SITE_PAIR = {"site_a": "The first site.", "site_b": "The second site."}
@@ -43,6 +43,7 @@ _ASSOCIATION = {
     ),
     "p": "The p-value of a one-way ANOVA, or of a chi-squared test for a category.",
 }
+_MOTION = {"column": "The column that was taken for head motion."}
 _IN_SAMPLE = " In-sample, unless a saved model was applied."
 _NODE = {"node": "The node's label."}
 _FIGURE = {"figure": " ".join(f"{name}: {figure.meaning}" for name, figure in FIGURES.items())}
@@ -138,7 +139,7 @@ EVALUATION_TABLES = {
             "role": "removal: lower is better. preservation: higher is better.",
             "beside": "For a removal figure, the preservation figure to read with it.",
             **_SAMPLE,
-            "before": "The figure for the masked, unharmonized data.",
+            "before": "The figure for the unharmonized data.",
             "after": "The figure after this method.",
             "floor": (
                 "What this method gives on shuffled site labels: sampling noise alone, the fit's "
@@ -157,9 +158,9 @@ EVALUATION_TABLES = {
         {
             "severity": "warning: it may change conclusions. note: it is worth knowing.",
             "topic": (
-                "small site, divided site, confounding, failed scans, outliers, empty regions, "
-                "constant edges, thin edges, range, zeroing, inflation, model, site effect, worse, "
-                "or biology."
+                "small site, divided site, confounding, motion, failed scans, outliers, empty "
+                "regions, constant edges, thin edges, range, zeroing, inflation, model, site "
+                "effect, worse, or biology."
             ),
             "method": "The method concerned; missing if the finding is about the data.",
             "site": "The site concerned; missing if there is no single one.",
@@ -243,18 +244,55 @@ EVALUATION_TABLES = {
             "p": "The p-value of a one-way ANOVA of the people's log total weights.",
         },
     ),
+    # Head motion, where a column holds it. motionedges needs the standard or full evaluation.
+    "motionscans": Schema(
+        "The head motion of each scan that has a value.",
+        {**_MOTION, **_SCAN, "motion": "Its value, in the column's units."},
+    ),
+    "motion": Schema(
+        "How head motion differs between the sites, and between groups given site. The groups are "
+        "those of diagnosis-like columns, and of the categories but sex that the model protects.",
+        {
+            **_MOTION,
+            "between": "sites or groups.",
+            "group": "The column that holds the groups; missing between sites.",
+            "level": "The site or the group.",
+            **_PEOPLE,
+            "median": "Their median motion; missing for fewer than five people.",
+            "share_explained": "Share of the variance in motion's ranks that the levels explain.",
+            "p": "The p-value of that analysis of variance.",
+        },
+    ),
+    "motionedges": Schema(
+        "Spearman correlations of the weights with head motion, given site, age and sex."
+        + _IN_SAMPLE,
+        {
+            **_METHOD,
+            **_MOTION,
+            **_PEOPLE,
+            "edges": "The number of edges tested.",
+            "median_rho": "The median over edges of the correlation's size.",
+            "median_rho_chance": "What that would be if motion had no effect.",
+            "significant_share": "Share of the edges that pass a false discovery rate of 0.05.",
+            "mean_weight_rho": "The correlation of a scan's mean weight with motion.",
+            "mean_weight_p": "Its p-value.",
+        },
+    ),
     "scans": Schema(
-        "Each scan's weights inside the mask, before and after each method.",
+        "Each scan's weights inside the mask, if any, before and after each method.",
         {
             **_METHOD,
             **_SCAN,
             "participant_id": "The person.",
             "age": "Their age, if known.",
             "sex": "Their sex, if known.",
-            "total_weight": "Sum of the weights.",
-            "density": "Share of all possible edges that are present.",
-            "empty_regions": "Nodes without any edge.",
-            "similarity": "Correlation of square-root weights with the cohort's typical scan.",
+            "total_weight": "Sum of the weights of an amount; for other kinds, the values' mean.",
+            "density": "Share of all possible edges that are present, or have a value.",
+            "empty_regions": "Nodes without any edge, or without any value.",
+            "similarity": (
+                "Correlation with the cohort's typical scan: of the square roots of amounts, of "
+                "Fisher's z of correlations, and of other weights as they are."
+            ),
             "zeroed_edges": "Edges that were present before the method and are zero after it.",
             "zeroed_weight_share": "Share of the scan's input weight that lay on those edges.",
             "inflated_edges": (
@@ -263,33 +301,34 @@ EVALUATION_TABLES = {
             ),
             "failed": "Whether it looks like a failure, so that nothing was learnt from it.",
             "outlier_z": (
-                "The largest robust z-score within the site: of log total weight, of density, or "
-                "of low similarity. Missing at sites of under five scans."
+                "The largest robust z-score within the site: of total_weight (its logarithm, "
+                "unless signed), of density, or of low similarity. Missing at sites of under five "
+                "scans."
             ),
             "outlier": "Which of the three it is, if the z-score is above 5; else missing.",
         },
     ),
     "siteweights": Schema(
-        "Density and total weight by site, and what each method zeroed there. For the ComBat "
-        "family, zeroed edges are negative weights that were written as zero.",
+        "The columns density and total_weight of the table scans by site, and what each method "
+        "zeroed there. Only amounts are zeroed: by the ComBat family, where they fell below zero.",
         {
             **_METHOD,
             **_SITE,
             "scans": "The number of scans.",
-            "total_weight": "Mean total weight, each person counting once.",
+            "total_weight": "Mean of the scans' total_weight, each person counting once.",
             "total_weight_sd": "Its standard deviation over people.",
-            "density": "Mean density, each person counting once.",
+            "density": "Mean of the scans' density, each person counting once.",
             "density_sd": "Its standard deviation over people.",
             "zeroed_edges": "Connections that the method set to zero, summed over scans.",
             "zeroed_share": "Their share of the site's connections inside the mask.",
             "zeroed_weight_share": "Their share of the site's input weight inside the mask.",
             "inflated_edges": "The scans' inflated edges, summed.",
-            "scans_with_empty_regions": "Scans in which some node has no edge.",
+            "scans_with_empty_regions": "Scans in which some node has no edge, or no value.",
             "outliers": "Scans flagged as outliers.",
         },
     ),
     "emptyregions": Schema(
-        "Nodes that have no edge inside the mask in some of a site's scans.",
+        "Nodes that have no edge inside the mask, or no value, in some of a site's scans.",
         {
             **_METHOD,
             **_SITE,
@@ -385,9 +424,12 @@ EVALUATION_TABLES = {
             **_COHORT,
             **_SITE,
             **_EDGE,
-            "mean": "The site's mean weight, zeros included.",
-            "a": "Mean of log2 of this mean and of the other sites' average mean.",
-            "m": "log2 of this mean minus log2 of theirs; 0 is no site effect. Missing at a zero.",
+            "mean": "The site's mean weight. An amount's zeros count, and missing values do not.",
+            "a": (
+                "Mean of this mean and of the other sites' average mean: as they are for signed "
+                "weights, and else as log2."
+            ),
+            "m": "This mean minus theirs, on the same scale; 0 is no site effect.",
         },
     ),
     "edgeeffects": Schema(
@@ -446,8 +488,9 @@ EVALUATION_TABLES = {
         },
     ),
     "projection": Schema(
-        "Scans on the first two principal components of their standardised square-root weights. "
-        "Each method has its own components." + _IN_SAMPLE,
+        "Scans on the first two principal components of their standardised weights: square roots "
+        "of amounts, and Fisher's z of correlations. Each method has its own components."
+        + _IN_SAMPLE,
         {
             **_METHOD,
             **_SCAN,
@@ -522,7 +565,7 @@ EVALUATION_TABLES = {
             **_SITE_PAIR,
             "people": "People scanned at both, with their first scan at each.",
             "difference": "Summed absolute difference of the two scans, over their mean total.",
-            "total_ratio": "Geometric mean of total weight at site_b over that at site_a.",
+            "total_ratio": "Geometric mean of total absolute weight at site_b over that at site_a.",
             "icc": "Absolute agreement, ICC(A,1), averaged over edges. It needs three people.",
             "identified": "Share of their scans that best match their own at the other site.",
         },
@@ -726,6 +769,12 @@ ANALYSIS_TABLES = {
             "d_high": "Upper end of its 95% interval.",
             "p": "Two-sided p-value; missing where the measure is constant or cannot be tested.",
             "q": "Benjamini-Hochberg FDR over the measures of this method, adjustment and term.",
+        },
+        # Where a column holds head motion, for the term group.
+        optional={
+            "d_motion": "d with head motion in the model too, in the scans that have a value.",
+            "p_motion": "Its two-sided p-value.",
+            "q_motion": "Its false discovery rate, as for q.",
         },
     ),
     "clinical": Schema(

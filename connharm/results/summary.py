@@ -12,12 +12,16 @@ from connharm.results.table import EVERYONE, IN_FIT, SAVED_MODEL, UNHARMONIZED, 
 from connharm.stats import ratio
 
 
-def summarise(tables: Frames, refit: bool) -> pd.DataFrame:
-    """The table summary. A figure is the held-out one, wherever there is one."""
-    parts = [part.assign(sample=IN_FIT if refit else SAVED_MODEL) for part in _in_sample(tables)]
-    rows = pd.concat([tables.get("heldout"), *parts], ignore_index=True)
-    rows = rows.drop_duplicates(["method", "figure"]).dropna(subset="value")
+def summarise(tables: Frames, refit: bool, may_drop: bool = True) -> pd.DataFrame:
+    """The table summary. A figure is the held-out one, wherever there is one.
+
+    How much was kept is a figure only where a method ``may_drop`` edges.
+    """
+    sample = IN_FIT if refit else SAVED_MODEL
+    parts = [part.assign(sample=sample) for part in _in_sample(tables, may_drop)]
+    rows = pd.concat([tables.get("heldout", pd.DataFrame()), *parts], ignore_index=True)
     rows = rows.reindex(columns=["method", "figure", "sample", "value", "floor"])
+    rows = rows.drop_duplicates(["method", "figure"]).dropna(subset="value")
     before = rows[rows["method"] == UNHARMONIZED].set_index("figure")
     margins, summary = noise_margins(tables), []
     for method in tables["models"]["method"]:
@@ -44,7 +48,7 @@ def summarise(tables: Frames, refit: bool) -> pd.DataFrame:
     return pd.DataFrame(summary, columns=list(SCHEMAS["summary"].columns))
 
 
-def _in_sample(tables: Frames) -> Iterator[pd.DataFrame]:
+def _in_sample(tables: Frames, may_drop: bool) -> Iterator[pd.DataFrame]:
     if "edgetests" in tables:
         tests = tables["edgetests"]
         tests = tests[(tests["cohort"] == EVERYONE) & (tests["test"] == "kruskal")]
@@ -61,6 +65,8 @@ def _in_sample(tables: Frames) -> Iterator[pd.DataFrame]:
         rows = tables["travellers"]
         weighted = rows["difference"] * rows["people"]
         yield _pooled("traveller_difference", rows, weighted, rows["people"])
+    if not may_drop:
+        return
     sites = tables["siteweights"]
     for figure, lost in (("weight_kept", "zeroed_weight_share"), ("edges_kept", "zeroed_share")):
         yield _pooled(figure, sites, (1 - sites[lost]) * sites["scans"], sites["scans"])

@@ -66,9 +66,9 @@ def run_participant(options: Options, output: Path, workspace: Workspace) -> Non
         store = store_of(output, loaded.plan)
         write_thresholded(store, loaded)
         if model is not None:
-            harmonized = model.name, write_harmonized(store, loaded, model)
-            _warn_of_inflation(loaded, model, harmonized[1])
-    _write_pages(output, atlases, harmonized)
+            harmonized = write_harmonized(store, loaded, model)
+            _warn_of_inflation(loaded, model, harmonized)
+    _write_pages(output, atlases, model, harmonized)
     list_participants(output, scans, create=False)
     logger.info("Done. The results are in %s", output)
 
@@ -95,12 +95,12 @@ def _warn_of_inflation(loaded: Loaded, model: Harmonizer, harmonized: EdgeArray)
 
 
 def _write_pages(
-    output: Path, atlases: Sequence[Loaded], harmonized: tuple[str, EdgeArray] | None
+    output: Path, atlases: Sequence[Loaded], model: Harmonizer | None, edges: EdgeArray | None
 ) -> None:
-    """Write each session's page. ``harmonized`` is the method and its edges, if one was applied."""
-    method, edges = harmonized or (None, None)
+    """Write each session's page. ``edges`` are the model's results, if one was applied."""
     pages: dict[Path, list[Fields]] = defaultdict(list)
-    for loaded in atlases:
+    thresholded = [_is_thresholded(loaded) for loaded in atlases]
+    for loaded, is_thresholded in zip(atlases, thresholded, strict=True):
         selection, labels = loaded.plan.selection, tuple(loaded.cohort.nodes["label"])
         arrays = dict(zip(MATRICES, (loaded.raw, loaded.cohort.edges, edges), strict=True))
         for row, (scan, divisor) in enumerate(zip(loaded.scans, loaded.divisors, strict=True)):
@@ -109,12 +109,16 @@ def _write_pages(
                     "name": f"{scan.name}_atlas-{selection.atlas}_meas-{selection.measure}",
                     "source": source_uris(scan)[0],
                     "labels": labels,
-                    "method": method,
+                    "method": None if model is None else model.name,
                     "divisor": divisor,
+                    "kind": selection.kind,
+                    "is_thresholded": is_thresholded,
+                    "is_masked": model is not None and not model.mask_.all(),
                     **{key: a if a is None else a[row : row + 1] for key, a in arrays.items()},
                 }
             )
-    settings = {flag(name): str(v) for name, v in atlases[0].plan.settings.portable.items()}
+    steps = atlases[0].plan.settings.portable if any(thresholded) else {}
+    settings = {flag(name): str(value) for name, value in steps.items()}
     work = list(pages.items())
     with workers_writing([output]) as writer:
         for _ in map_tasks(
@@ -124,6 +128,10 @@ def _write_pages(
             label="Writing the participant pages",
         ):
             pass
+
+
+def _is_thresholded(loaded: Loaded) -> bool:
+    return loaded.cohort.weight_kind.is_amount or any(scan.counts for scan in loaded.scans)
 
 
 def _write_some_pages(

@@ -56,7 +56,8 @@ def standard():
 
 def test_full_fills_every_column_of_every_table():
     cohort = changed(COHORT, 0, lambda weights: weights * (np.arange(len(weights)) >= 13) / 10)
-    cohort = replace(cohort, scans=cohort.scans.assign(scanner=cohort.scans.index % 2))
+    place = cohort.scans.index
+    cohort = replace(cohort, scans=cohort.scans.assign(scanner=place % 2, mean_fd=place % 9 / 20))
     tables = evaluated(cohort, level="full")
     assert list(tables) == list(EVALUATION_TABLES)
     for name, rows in tables.items():

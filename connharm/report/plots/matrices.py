@@ -30,6 +30,7 @@ _MOST_CELLS = 200_000
 # Few shades compress well, and the eye tells no more apart.
 _SHADES = 31
 _GAP = 0.06
+_MISSING = (110, 110, 110, 255)
 SHARED_CELLS = "Where edges share a pixel, it shows the most extreme."
 
 
@@ -37,7 +38,9 @@ SHARED_CELLS = "Where edges share a pixel, it shows the most extreme."
 class MatrixGrid:
     """A ``value`` per edge: ``row`` and ``column`` name its tile, and ``a`` and ``b`` its nodes.
 
-    ``remarks`` stand below the columns that they name.
+    ``remarks`` stand below the columns that they name. An edge without a value is left white,
+    or grey if the grid ``marks_missing``, since a signed value near 0 is almost white.
+    Unless it is ``linear``, a square-root scale shows ordinary values without clipping the others.
     """
 
     edges: pd.DataFrame
@@ -45,6 +48,8 @@ class MatrixGrid:
     label: str
     signed: bool = False
     remarks: Mapping[str, str] = field(default_factory=dict)
+    marks_missing: bool = False
+    linear: bool = False
 
     @cached_property
     def rows(self) -> list[str]:
@@ -57,6 +62,11 @@ class MatrixGrid:
     @cached_property
     def reach(self) -> float:
         return float(np.nan_to_num(self.edges["value"].abs().max())) or 1.0
+
+    def on_scale(self, values: np.ndarray) -> np.ndarray:
+        """Where the values lie on the colour scale, which ends at 1."""
+        shares = values / self.reach
+        return shares if self.linear else np.sign(shares) * np.sqrt(np.abs(shares))
 
     def widest(self) -> MatrixGrid:
         """Swap rows and columns if that fits the page's width better."""
@@ -96,7 +106,10 @@ def _grid(canvas: Canvas, grid: MatrixGrid, start: float, room: float) -> None:
 
 def _paint(panel: Axes, grid: MatrixGrid, cells: int) -> None:
     pitch = cells + max(1, round(_GAP * cells))
-    image = _colours(_warped(_mosaic(grid, cells, pitch) / grid.reach), grid.signed)
+    image = _colours(grid.on_scale(_mosaic(grid, cells, pitch)), grid.signed)
+    if grid.marks_missing:
+        for place in _places(grid, grid.edges[grid.edges["value"].isna()], cells, pitch):
+            image[place] = _MISSING
     height, width = image.shape[:2]
     panel.set_axis_off()
     panel.imshow(image, interpolation="none", aspect="auto", extent=(0, width, height, 0))
@@ -122,23 +135,23 @@ def _headings(canvas: Canvas, labels: Sequence[str], first: float, step: float) 
     return top
 
 
-def _mosaic(grid: MatrixGrid, cells: int, pitch: int) -> np.ndarray:
-    """Where several edges share a cell, it shows the most extreme."""
-    edges = grid.edges.dropna(subset="value")
+def _places(grid: MatrixGrid, edges: pd.DataFrame, cells: int, pitch: int) -> list[tuple]:
+    """The pixels of these edges, above the diagonal and below it."""
     top = pitch * pd.Index(grid.rows).get_indexer(edges["row"])
     left = pitch * pd.Index(grid.columns).get_indexer(edges["column"])
     a, b = (edges[end].to_numpy() * cells // grid.nodes for end in "ab")
+    return [(top + a, left + b), (top + b, left + a)]
+
+
+def _mosaic(grid: MatrixGrid, cells: int, pitch: int) -> np.ndarray:
+    """Where several edges share a cell, it shows the most extreme."""
+    edges = grid.edges.dropna(subset="value")
     shape = (pitch * len(grid.rows), pitch * len(grid.columns))
     lowest, highest = np.full(shape, np.nan), np.full(shape, np.nan)
-    for place in ((top + a, left + b), (top + b, left + a)):
+    for place in _places(grid, edges, cells, pitch):
         np.fmin.at(lowest, place, edges["value"].to_numpy(float))
         np.fmax.at(highest, place, edges["value"].to_numpy(float))
     return np.where(-lowest > highest, lowest, highest)
-
-
-def _warped(shares: np.ndarray) -> np.ndarray:
-    """A square-root scale shows ordinary values without clipping the extreme ones."""
-    return np.sign(shares) * np.sqrt(np.abs(shares))
 
 
 def _colours(positions: np.ndarray, signed: bool) -> np.ndarray:
@@ -153,8 +166,10 @@ def _colour_bar(canvas: Canvas, grid: MatrixGrid, middle: float) -> None:
     bar = canvas.panel(middle - 1.6, canvas.depth + 0.04, 3.2, 0.09)
     shades = _colours(np.linspace(start, 1, _SHADES)[None], grid.signed)
     bar.imshow(shades, interpolation="none", aspect="auto", extent=(start, 1, 0, 1))
-    values = np.array([float(f"{reach * p * abs(p):.2g}") for p in np.linspace(start, 1, 5)])
-    bar.set_xticks(np.clip(_warped(values / reach), -1, 1), [tick_label(v) for v in values])
+    places = np.linspace(start, 1, 5)
+    shares = places if grid.linear else places * abs(places)
+    values = np.array([float(f"{reach * share:.2g}") for share in shares])
+    bar.set_xticks(np.clip(grid.on_scale(values), -1, 1), [tick_label(v) for v in values])
     bar.set(yticks=[], xlim=(start, 1), ylim=(0, 1), frame_on=False)
     canvas.write(middle, canvas.depth + 0.5, grid.label, ha="center", color=SOFT)
     canvas.depth += 0.6

@@ -34,6 +34,7 @@ def strips(
     values: Mapping[str, str],
     flagged_means: str = "",
     headed: bool = True,
+    may_log: bool = True,
 ) -> None:
     """Draw a row of panels for each column in ``values``, which maps it to its axis label.
 
@@ -47,7 +48,7 @@ def strips(
     dots = _dots(canvas, len(rows), room=2)
     headroom = label_room(len(methods), 0.25) if "remark" in rows else 0
     for column, label in values.items():
-        scale = Scale.over(rows[column], may_log=not headroom, headroom=headroom)
+        scale = Scale.over(rows[column], may_log=may_log and not headroom, headroom=headroom)
         headings = method_headings(methods) if headed else [""]
         panels = canvas.row(headings, lane_height * len(names), left, gap=0.14)
         for panel, (method, own) in zip(panels, rows.groupby("method", sort=False), strict=True):

@@ -149,7 +149,7 @@ def _travellers(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
             "method": "Method",
             "people": "People",
             "difference": ("Difference", percent),
-            "total_ratio": ("Ratio of total weight", fixed),
+            "total_ratio": (f"Ratio of total {'absolute ' * results.kind.is_signed}weight", fixed),
             "icc": ("ICC", fixed),
             "identified": ("Identified", percent),
         },

@@ -116,15 +116,20 @@ COHORT_SECTION = Section(
 def _weights(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
     rows = results.by_site(rows)
     points = rows.assign(lane=rows["site"], name=rows["scan_id"], flagged=rows["outlier"].notna())
+    words, kind = results.words, results.kind
+    scope = "Both are taken inside the edge mask. " * results.has_mask
+    if not results.fitted_kind.is_amount:
+        scope += "No method changes which edges have a value. "
     yield Chart(
         "scans",
-        "Total weight and density of every scan",
-        "Both are taken inside the edge mask. Hover over a point to name its scan.",
+        f"{words.level} and {'coverage' if kind.is_signed else 'density'} of every scan",
+        f"{scope}Hover over a point to name its scan.",
         "Sites that line up afterwards and keep their spread, with no scan far from the rest.",
         partial(
             strips,
             rows=points,
-            values={"total_weight": "Total weight", "density": "Density"},
+            values={"total_weight": words.level, "density": words.coverage},
+            may_log=not kind.is_signed,
             flagged_means="outlier within its site" if points["flagged"].any() else "",
         ),
         results.fitted_sample,
@@ -137,8 +142,8 @@ def _projection(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
     yield Chart(
         "projection",
         "Scans on their first two principal components",
-        "Components of the standardised square-root weights, found anew for each method. A large "
-        "mark is a site’s median. Hover over a point to name its scan.",
+        f"Components of the standardised {results.words.evened}, found anew for each method. A "
+        "large mark is a site’s median. Hover over a point to name its scan.",
         "One cloud in which the sites mix. Site may still hide in later components.",
         partial(scatters, rows=points, sites=results.sites, labels=labels, centres=True),
         results.fitted_sample,
@@ -154,22 +159,44 @@ def _outliers(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
             "scans",
             rows.sort_values("outlier_z", ascending=False),
             "Outliers in the input",
-            "All are in the outputs, and all but the failed ones in the fit. Check their images "
-            "and tractography.",
+            "All are in the outputs, and all but the failed ones in the fit. Check their "
+            f"{results.words.origin}.",
             {
                 "scan_id": "Scan",
                 "site": "Site",
                 "failed": "Failed",
-                "outlier": "Unusual in",
+                "outlier": ("Unusual in", results.words.trait),
                 "outlier_z": ("Robust z", partial(fixed, decimals=1)),
-                "total_weight": "Total weight",
-                "density": ("Density", percent),
+                "total_weight": results.words.level,
+                "density": (results.words.coverage, percent),
                 "similarity": ("Similarity", fixed),
             },
         )
 
 
+def _levels(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
+    if results.fitted_kind.is_amount:
+        return
+    words = results.words
+    columns: dict[str, str | tuple[str, Format]] = {
+        "method": "Method",
+        "site": "Site",
+        "total_weight": words.level,
+        "total_weight_sd": "SD over people",
+        "density": (words.coverage, percent),
+        "scans_with_empty_regions": "Scans with an empty region",
+    }
+    if rows["inflated_edges"].any():
+        columns["inflated_edges"] = "Inflated weights"
+    caption = "Every value that a scan has is kept, and a missing one stays missing."
+    yield listing(
+        results, "siteweights", results.by_site(rows), "Each site’s weights", caption, columns
+    )
+
+
 def _zeroed(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
+    if not results.fitted_kind.is_amount:
+        return
     yield listing(
         results,
         "siteweights",
@@ -180,7 +207,7 @@ def _zeroed(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
         {
             "method": "Method",
             "site": "Site",
-            "total_weight": "Mean total weight",
+            "total_weight": "Mean total weight" if results.kind.is_amount else results.words.level,
             "density": ("Mean density", lambda share: f"{share:.1%}"),
             "zeroed_share": ("Connections zeroed", percent),
             "zeroed_weight_share": ("Weight zeroed", percent),
@@ -191,11 +218,14 @@ def _zeroed(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
 
 
 def _empty_regions(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
+    if not results.fitted_kind.is_amount:
+        # They are the same after every method.
+        rows = rows[rows["method"] == UNHARMONIZED].assign(method=None)
     yield listing(
         results,
         "emptyregions",
         rows.sort_values("share", ascending=False, kind="stable"),
-        "Regions without any edge",
+        f"Regions without any {results.words.lacked}",
         "A region that one site often misses points to its field of view or its parcellation.",
         {
             "method": "Method",
@@ -219,15 +249,22 @@ def _model(method: str, results: Results, rows: pd.DataFrame) -> Iterator[Item]:
     yield listing(results, source, results.by_site(rows), title, caption, columns, folded)
 
 
+def _scans_introduction(results: Results) -> str:
+    steps = ["the thresholds"] * results.has_thresholds + ["the mask"] * results.has_mask
+    when = f"after {listed(steps)}" if steps else "as it was read"
+    return f"Every scan as it was written. “Unharmonized” is the input {when}."
+
+
 SCANS_SECTION = Section(
     "scans",
     "Scans",
-    "Every scan as it was written. “Unharmonized” is the input after the thresholds and the mask.",
+    _scans_introduction,
     [
         ("scans", _weights),
         ("projection", _projection),
         ("scans", _outliers),
         ("siteweights", _zeroed),
+        ("siteweights", _levels),
         ("emptyregions", _empty_regions),
         *((f"model{desc_label(method)}", partial(_model, method)) for method in METHODS),
     ],

@@ -4,6 +4,7 @@ These follow Shen et al.: figure 3 and table 3, and figures 2 and S2.
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import pandas as pd
@@ -27,36 +28,72 @@ _DISTRIBUTION_NAMES = {"normal": "normal", "lognormal": "log-normal", "gamma": "
 _KS_DISTANCE = "Kolmogorov–Smirnov distance"
 
 
+def _mean_matrices(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
+    if results.kind.is_signed:
+        grid = replace(_by_site(results, rows, "mean", results.words.level), linear=True)
+        yield Chart(
+            "meanmatrices",
+            "Each site’s mean matrix",
+            f"Red is positive, and blue negative.{_unshown(results, rows['mean'].isna())} "
+            f"{SHARED_CELLS}",
+            "One pattern at every site, and afterwards one strength too.",
+            partial(matrix_grids, grids=[grid]),
+        )
+
+
 def _site_means(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
-    lacking = rows["m"].isna() & (rows["mean"] == 0)
-    unshown = " An edge that a site wholly lacks has no ratio, and is not shown." * bool(
-        lacking.any()
-    )
-    # There may be millions of rows, and categories are much quicker to sort and name than text.
-    rows = rows.dropna(subset="m").astype({"method": "category", "site": "category"})
-    if rows.empty:
+    if rows["m"].isna().all():
         return
-    points = rows[["method", "site"]].assign(x=rows["a"], y=rows["m"])
-    labels = ("A: the edge’s mean weight (log₂)", "M: site over the others (log₂)")
+    if results.kind.is_signed:
+        level = results.words.level.lower()
+        labels = (f"A: the edge’s {level}", "M: site minus the others")
+        meaning, scatter = f"M is the site’s {level} minus the other sites’.", ""
+        scale, sides = f"Difference in {level}", "Red is higher at this site, and blue lower."
+    else:
+        labels = ("A: the edge’s mean weight (log₂)", "M: site over the others (log₂)")
+        meaning = "An M of 1 is twice the other sites’ mean weight."
+        scatter = " Weak edges, on the left, always scatter more." * results.kind.is_amount
+        scale = "log₂ of the ratio of mean weights"
+        sides = "Red is stronger at this site, and blue weaker."
+    # There may be millions of rows, and categories are much quicker to sort and name than text.
+    rows = rows.astype({"method": "category", "site": "category"})
+    points = rows[["method", "site"]].assign(x=rows["a"], y=rows["m"]).dropna()
+    unshown = _unshown(results, rows["m"].isna())
     yield Chart(
         "ma",
         "MA plot of each site against the others",
-        f"One point per edge and site. An M of 1 is twice the other sites’ mean weight.{unshown}",
-        "A flat, narrow band on the dashed line. Weak edges, on the left, always scatter more.",
+        f"One point per edge and site. {meaning}{unshown * (not results.kind.is_signed)}",
+        f"A flat, narrow band on the dashed line.{scatter}",
         partial(scatters, rows=points, sites=results.sites, labels=labels, guide_slope=0),
     )
-    cells = results.on_matrix(results.by_site(rows))
-    cells = cells.assign(
-        row=cells["site"], column=cells["method"].map(method_name), value=cells["m"]
-    )
-    grid = MatrixGrid(cells, results.run["nodes"], "log₂ of the ratio of mean weights", signed=True)
     yield Chart(
         "sitemeans",
         "Where each site’s mean matrix departs from the others’",
-        f"Red is stronger at this site, and blue weaker.{unshown} {SHARED_CELLS}",
+        f"{sides}{unshown} {SHARED_CELLS}",
         "Pale matrices with no block or stripe. Differences in preserved biology remain.",
-        partial(matrix_grids, grids=[grid.widest()]),
+        partial(matrix_grids, grids=[_by_site(results, rows, "m", scale)]),
     )
+
+
+def _unshown(results: Results, missing: pd.Series) -> str:
+    if not missing.any():
+        return ""
+    if results.kind.is_signed:
+        return " Grey is missing: no scan there has a value."
+    return " An edge that a site wholly lacks has no ratio, and is not shown."
+
+
+def _by_site(results: Results, rows: pd.DataFrame, column: str, label: str) -> MatrixGrid:
+    marks_missing = results.kind.is_signed
+    cells = results.on_matrix(
+        results.by_site(rows if marks_missing else rows.dropna(subset=column))
+    )
+    cells = cells.assign(
+        row=cells["site"], column=cells["method"].map(method_name), value=cells[column]
+    )
+    return MatrixGrid(
+        cells, results.run["nodes"], label, True, marks_missing=marks_missing
+    ).widest()
 
 
 def _edge_effects(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
@@ -144,6 +181,7 @@ EDGES_SECTION = Section(
     "The edgewise checks of Shen et al. They show where the site effects lay, but for a model "
     "fitted on these same scans they overstate how much was removed.",
     [
+        ("sitemeans", _mean_matrices),
         ("sitemeans", _site_means),
         ("edgeeffects", _edge_effects),
         ("edgetests", _significant_edges),

@@ -76,7 +76,7 @@ def _global_effects(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
 def _hemispheres(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
     if not results.run["has_hemispheres"]:
         yield Remark(
-            "Intra- and inter-hemispheric strength are left out, since the node labels name no "
+            "The intra- and inter-hemispheric measures are left out, since the node labels name no "
             "side. To get them, pass --nodes FILE: a TSV with a row per node, in the order of the "
             "matrices, and the columns label and hemisphere (L or R)."
         )
@@ -169,10 +169,25 @@ def _all_matched_sites(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
     )
 
 
+def _graph_introduction(results: Results) -> str:
+    text = "Harmonized edges need not give harmonized graph measures, so those are tested too."
+    if results.kind.is_signed:
+        return (
+            f"{text} Positive and negative weights are measured apart, and paths follow the "
+            "positive ones. A region without signal is left out of its scan’s graph."
+        )
+    if not results.fitted_kind.is_amount:
+        return (
+            f"{text} All but the mean weights also depend on which edges a scan has. No method "
+            "changes that for a property, so a site effect on density stays in them."
+        )
+    return text
+
+
 GRAPH_SECTION = Section(
     "graph",
     "Graph measures",
-    "Harmonized edges need not give harmonized graph measures, so both papers test those too.",
+    _graph_introduction,
     [
         ("graphscans", _only_relative),
         ("grapheffects", _global_effects),

@@ -72,10 +72,14 @@ class Section:
 
     anchor: str
     title: str
-    introduction: str
+    introduction: str | Callable[[Results], str]
     parts: Sequence[tuple[str, Part]]
     in_sample: bool = False
     topics: Sequence[str] = ()
+
+    def introduced(self, results: Results) -> str:
+        text = self.introduction
+        return text if isinstance(text, str) else text(results)
 
     def fill(self, results: Results) -> list[Item]:
         return [
