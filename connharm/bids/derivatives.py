@@ -16,7 +16,7 @@ import pandas as pd
 
 from connharm.bids.entities import DWI, FUNC
 from connharm.bids.scans import Scan
-from connharm.catalogue import METHODS, desc_label
+from connharm.catalogue import EXPORT_FORMATS, METHODS, desc_label
 from connharm.errors import MissingInputError
 from connharm.formats.access import is_unfetched
 from connharm.formats.binary import encode_relmat_h5
@@ -200,8 +200,20 @@ class GroupStore:
             self.root / "group" / "figures" / f"{self.prefix}_desc-{name.replace('.', '_figure.')}"
         )
 
-    def table(self, name: str) -> tuple[Path, Path]:
-        return self.path(name, "stats.tsv"), self.path(name, "stats.json")
+    def table(self, name: str, suffix: str = "stats") -> tuple[Path, Path]:
+        return self.path(name, f"{suffix}.tsv"), self.path(name, f"{suffix}.json")
+
+    def stack(self, desc: str, extension: str) -> Path:
+        return self.path(desc, f"connectomes.{extension}")
+
+    def export(self, desc: str, formats: Iterable[str] = EXPORT_FORMATS) -> list[Path]:
+        """A method's files of all scans and their table, after their sidecar."""
+        return [*(self.stack(desc, end) for end in ("json", *formats)), *self.table(desc, "scans")]
+
+    def exports(self) -> dict[str, dict[str, Any]]:
+        """The sidecar of every method's export, by its desc label. It is empty if there is none."""
+        sidecars = {d: read_own_json(self.stack(d, "json")) for d in map(desc_label, METHODS)}
+        return {d: s if desc_label(str(s.get("Method"))) == d else {} for d, s in sidecars.items()}
 
     def model(self, desc: str) -> tuple[Path, Path]:
         return self.path(desc, "model.npz"), self.path(desc, "model.json")
@@ -219,12 +231,12 @@ class GroupStore:
         tables = self.root.glob(f"group/{self.prefix}_desc-*_stats.*")
         return [*tables, *self.mask, *self.figures()]
 
-    def write_table(self, name: str, table: Table) -> None:
+    def write_table(self, name: str, table: Table, suffix: str = "stats") -> None:
         columns = {
             column: {"Description": table.columns[column], "Format": column_format(values)}
             for column, values in table.rows.items()
         }
-        path, dictionary = self.table(name)
+        path, dictionary = self.table(name, suffix)
         write_whole(path, encode_tsv(table.rows))
         write_whole(dictionary, encode_json({"Description": table.description, **columns}))
 

@@ -201,7 +201,7 @@ def _was_cut_off(root: Path, entry: Stored, has_source: bool) -> bool:
 
 
 def group_ledger(group: GroupStore) -> Ledger:
-    """The ledger of one atlas's models, mask, tables, figures and report."""
+    """The ledger of one atlas's models, mask, exports, tables, figures and report."""
     models = [path for desc in group.models() for path in group.model(desc)]
     ledger = Ledger(group.root, group.prefix, models)
     if ledger.is_new and (models or group.has_record()):
@@ -218,6 +218,8 @@ def _unlisted_results(group: GroupStore) -> Iterator[Path]:
     tables = record.get("tables") or [name for name in possible if _has_dictionary(group, name)]
     yield from (group.record, *group.mask)
     yield from (path for name in tables for path in group.table(name))
+    for desc, sidecar in group.exports().items():
+        yield from group.export(desc, sidecar["Formats"]) if "Formats" in sidecar else ()
     if _PAGE_SIGNATURE in report:
         names = _FIGURE_IN_REPORT.findall(report)
         yield from (group.report, *(group.figure(f"{name.decode()}.svg") for name in names))

@@ -30,7 +30,7 @@ from connharm.formats.connectome import STACK
 from connharm.formats.delimited import is_number
 from connharm.formats.sheets import Sheet, fold
 from connharm.formats.stacks.arrays import read_arrays
-from connharm.formats.stacks.stack import Stack, StackedScan
+from connharm.formats.stacks.stack import ABOUT_ALL, Stack, StackedScan
 from connharm.formats.stacks.wide_table import ROW_NAMES, read_wide_table
 
 logger = logging.getLogger(__name__)
@@ -139,8 +139,9 @@ def open_stack(
     stated = own.find("weight_kind")
     kind = None if stated is None else own.column(stated)[0]
     # Beside a table, the other variables may be older copies or other codings of its columns.
-    if table is not None and path.suffix.lower() in _ARRAYS:
-        own = Sheet(path, [], [[] for _ in rows])
+    is_used = table is None or path.suffix.lower() in _TABLES
+    kept = [at for at, name in enumerate(own.header) if is_used and name not in ABOUT_ALL]
+    own = Sheet(path, [own.header[at] for at in kept], [[r[at] for at in kept] for r in own.rows])
     return StackedStudy(path, found.stacks, rows, own, kind)
 
 

@@ -10,6 +10,7 @@ from connharm.catalogue import (
     CHECKS,
     DEFAULT_METHOD,
     EDGE_ORDERS,
+    EXPORT_FORMATS,
     METHODS,
     SITE_JOINER,
     WEIGHT_KINDS,
@@ -300,6 +301,13 @@ def _harmonization(add: Any) -> None:
         action="store_true",
         help="First extend --model to the sites that it has not seen, and save the result.",
     )
+    add(
+        "--export",
+        **SEVERAL,
+        choices=EXPORT_FORMATS,
+        help="Also write each method's scans to one file, with ids, covariates and node labels: "
+        "for MATLAB (mat), Python (npz) or R (csv).",
+    )
 
 
 def _vae(add: Any) -> None:
@@ -427,6 +435,8 @@ def parse(arguments: Sequence[str]) -> Options:
     options = Options(**given, command=shlex.join(["connharm", *arguments]))
     if options.add_sites and (options.model is None or options.analysis_level != "group"):
         parser.error("--add-sites extends a --model, at the group level. Give both.")
+    if options.export and options.reports_only:
+        parser.error("--export needs a group run. Leave out --reports-only.")
     if options.subset and not (options.contrast or options.clinical):
         parser.error("--subset limits --contrast and --clinical. Give one of them.")
     return options

@@ -211,12 +211,12 @@ class MatFile:
             if is_compressed := read(8)[0] == _COMPRESSED:
                 read = _inflating(file)
                 read(8)
-            if struct.unpack("<8xI4x", read(16))[0] & _COMPLEX:
-                raise ValueError("a variable holds complex numbers")
+            read(16)  # The flags.
             for _ in ("shape", "name"):
                 kind, size = struct.unpack("<II", read(8))
                 read(0 if kind >> 16 else min(size + -size % 8, _PEEK_BYTES))
-            kind, size = struct.unpack("<II", read(8))
+            kind, small_size = struct.unpack("<HH", read(4))
+            read(0 if small_size else 4)
             yield read, np.dtype(_NUMBER_TYPES[kind])
             # Reading beyond any padding has the checksum compared.
             if is_compressed and len(read(8)) == 8:
@@ -234,11 +234,13 @@ class MatFile:
             if kind == _COMPRESSED:
                 start = zlib.decompressobj().decompress(start[8 : 8 + size], _PEEK_BYTES)
             parts = _parts(memoryview(start)[8:])
-            if (mat_class := next(parts)[1][0]) == _OBJECT:
+            flags = next(parts)[1]
+            is_real = flags[0] in _NUMERIC and not flags.cast("I")[0] & _COMPLEX
+            if flags[0] == _OBJECT:
                 self.objects.append(bytes(next(parts)[1]).decode("latin-1"))
             else:
                 (_, shape), (_, name) = next(parts), next(parts)
-                variable = _Variable(_shape(shape), offset, 8 + size, mat_class in _NUMERIC)
+                variable = _Variable(_shape(shape), offset, 8 + size, is_real)
                 yield bytes(name).decode("latin-1"), variable
             offset += 8 + size
 

@@ -15,6 +15,7 @@ from connharm.report.methods_text import MethodsText
 from connharm.results.table import Table
 from connharm.runtime.workspace import Workspace
 from connharm.workflows import fit
+from connharm.workflows.export import write_export
 from connharm.workflows.fit import threshold_of
 from connharm.workflows.load import Loaded
 from connharm.workflows.options import DEFAULT_BOOTSTRAPS, Options
@@ -78,7 +79,7 @@ def _publish(changes: Changes, loaded: Loaded, models: Models, started: float) -
     write_thresholded(store, loaded)
     write_models(group, loaded, models)
     for model in models.values():
-        write_harmonized(store, loaded, model)
+        write_export(group, ledger, loaded, model, write_harmonized(store, loaded, model))
     list_participants(store.root, loaded.plan.selection.scans, create=True)
     write_results(group, ledger, loaded, models, _evaluate(loaded, models))
     return write_report(group, ledger)

@@ -42,6 +42,7 @@ class Options:
     normalize: str | None = None
     gmwmi_pattern: str | None = None
     output_format: str | None = None
+    export: tuple[str, ...] = ()
 
     method: tuple[str, ...] = ()
     consistency: float | None = None

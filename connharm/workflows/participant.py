@@ -42,6 +42,8 @@ def run_participant(options: Options, output: Path, workspace: Workspace) -> Non
     model = open_model(options)
     if options.method and model is None:
         logger.info("Methods are fitted at the group level, so --method has no effect here.")
+    if options.export:
+        logger.warning("All scans are exported at the group level, so --export has no effect here.")
     atlases, planned = [], []
     for plan in make_plans(options, model):
         try:

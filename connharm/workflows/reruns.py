@@ -40,6 +40,7 @@ from connharm.catalogue import desc_label
 from connharm.errors import OutputError, itemized, quoted
 from connharm.runtime.files import remove_partials
 from connharm.wording import counted
+from connharm.workflows.export import content_digest, export_paths
 from connharm.workflows.load import Loaded
 from connharm.workflows.plan import Plan
 from connharm.workflows.same_study import replaced_by_others
@@ -127,6 +128,8 @@ class Changes:
         The files that it will write, with the ledgers that they go into.
     retired
         The labels of the stored models that a group run outdates.
+    current_exports
+        The labels of the exports that it would write just as they are.
     """
 
     store: MatrixStore
@@ -136,6 +139,7 @@ class Changes:
     lost: dict[str, str] = field(default_factory=dict)
     claims: dict[Ledger, list[Path]] = field(default_factory=dict)
     retired: list[str] = field(default_factory=list)
+    current_exports: list[str] = field(default_factory=list)
 
     @property
     def group(self) -> GroupStore:
@@ -192,7 +196,14 @@ def group_changes(output: Path, loaded: Loaded, models: Sequence[Harmonizer]) ->
         for desc, sidecar in group.models().items()
         if not freshness.of_fit(sidecar, list(sidecar.get("FitIDs", {}).values()))
     ]
+    changes.current_exports = [
+        desc
+        for desc, sidecar in group.exports().items()
+        if sidecar and sidecar.get("ContentDigest") == content_digest(loaded)
+        if freshness.of_fit(sidecar, list(sidecar.get("FitIDs", {}).values()))
+    ]
     files = [path for model in models for path in group.model(desc_label(model.name))]
+    files += [path for model in models for path in export_paths(group, loaded, model)]
     changes.claims[group_ledger(group)] = [*files, *group.mask, group.record, group.report]
     return changes
 
@@ -316,7 +327,7 @@ def require_wanted(planned: Sequence[Changes], overwrite: bool) -> None:
 def clear_for_participants(changes: Changes, started: float) -> None:
     group = changes.group
     sidecars = (changes.scans[s].sidecars[e] for s, stale in changes.stale.items() for e in stale)
-    if any(sidecars) and os.path.lexists(group.record):
+    if any(sidecars) and (os.path.lexists(group.record) or any(group.exports().values())):
         logger.warning("The group's report and tables are out of date. Run the group level again.")
         with locked(group.root, "root"):
             _remove_results(group, group_ledger(group))
@@ -328,7 +339,7 @@ def clear_for_group(changes: Changes, started: float) -> Ledger:
     """Returns the group's ledger, for the tables and figures, whose names are not yet known."""
     group = changes.group
     ledger = next(each for each, paths in changes.claims.items() if group.record in paths)
-    _remove_results(group, ledger)
+    _remove_results(group, ledger, changes.current_exports)
     for desc in changes.retired:
         group.retire_model(desc)
     ledger.forget_absent()
@@ -336,12 +347,13 @@ def clear_for_group(changes: Changes, started: float) -> Ledger:
     return ledger
 
 
-def _remove_results(group: GroupStore, ledger: Ledger) -> None:
-    """Remove everything but the models, starting with what vouches for the rest."""
+def _remove_results(group: GroupStore, ledger: Ledger, exports: Collection[str] = ()) -> None:
+    """Remove all but the models and these exports, starting with what vouches for the rest."""
     ledger.save()
     if os.path.lexists(group.record):
         remove_citations(group.root)
-    ledger.remove([group.report, group.record, *group.results()])
+    outdated = [path for d in group.exports() if d not in exports for path in group.export(d)]
+    ledger.remove([*outdated, group.report, group.record, *group.results()])
     ledger.save()
 
 

@@ -112,7 +112,7 @@ def _write_block(
 
 
 def thresholded_sidecars(loaded: Loaded) -> list[Sidecar]:
-    shared = _shared_fields(loaded, "Symmetric connectome, after the per-scan steps.")
+    shared = shared_fields(loaded, "Symmetric connectome, after the per-scan steps.")
     if loaded.plan.pooled_names:
         shared["PooledNames"] = loaded.plan.pooled_names
     return [
@@ -133,7 +133,7 @@ def thresholded_sidecars(loaded: Loaded) -> list[Sidecar]:
 def harmonized_sidecars(store: MatrixStore, loaded: Loaded, model: Harmonizer) -> list[Sidecar]:
     """``FitID`` fingerprints the fit, and the digests this scan's weights and covariates."""
     scans, extension = loaded.cohort.scans, loaded.plan.settings.output_format
-    shared = _shared_fields(loaded, f"Connectome, harmonized with {model.name}.")
+    shared = shared_fields(loaded, f"Connectome, harmonized with {model.name}.")
     shared |= method_fields(model)
     columns = [column for column in (model.site, *model.coding_.columns) if column in scans]
     rows = zip(loaded.scans, loaded.digests, scans[columns].to_numpy(object).tolist(), strict=True)
@@ -165,7 +165,8 @@ def method_fields(model: Harmonizer) -> Sidecar:
     return {"Method": model.name, "MethodSettings": settings}
 
 
-def _shared_fields(loaded: Loaded, description: str) -> Sidecar:
+def shared_fields(loaded: Loaded, description: str, extension: str | None = None) -> Sidecar:
+    """What every sidecar of matrices says. They are stored as in files of this ``extension``."""
     return {
         "Description": description,
         "RelationshipMeasure": loaded.plan.selection.measure,
@@ -174,7 +175,7 @@ def _shared_fields(loaded: Loaded, description: str) -> Sidecar:
         "ValidDiagonal": False,
         "NonNegative": not loaded.plan.selection.kind.is_signed,
         "WeightKind": loaded.plan.selection.kind.name,
-        **STORAGE[loaded.plan.settings.output_format],
+        **STORAGE[extension or loaded.plan.settings.output_format],
         "Software": f"pkg:generic/connharm@{__version__}",
         "Settings": asdict(loaded.plan.settings),
     }

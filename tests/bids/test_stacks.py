@@ -24,12 +24,14 @@ LABELS = COHORT.nodes["label"].tolist()
 SCANS_LAST = np.moveaxis(MATRICES, 0, -1)
 SHUFFLED = [3, 0, 6, 1, 5, 2, 4]
 
+CLUTTER = {"n": 7, "about": {"a": 1}, "none": {}, "few": np.uint8([1, 2, 3]), "phase": [1j, 2j]}
+
 WRITERS = {
     "c.npy": lambda path, array: np.save(path, np.ascontiguousarray(array)),
     "fortran.npy": lambda path, array: np.save(path, np.asfortranarray(array)),
     "packed.npz": lambda path, array: np.savez_compressed(path, array, volumes=np.ones((7, 8))),
-    "plain.mat": lambda path, array: savemat(path, {"conn": array, "n": 7, "about": {"a": 1}}),
-    "packed.mat": lambda path, array: savemat(path, {"W": array}, do_compression=True),
+    "plain.mat": lambda path, array: savemat(path, {"conn": array, **CLUTTER}),
+    "packed.mat": lambda path, array: savemat(path, {"W": array, **CLUTTER}, do_compression=True),
     "hdf5.mat": lambda path, array: save_mat_7_3(path, connectomes=array),
 }
 

@@ -28,6 +28,7 @@ OTHER_FEATURES = (
     "covariates=scans). See docs/python.md."
 )
 
+_FEWEST_EDGES = FEWEST_NODES * (FEWEST_NODES - 1) // 2
 _JOINER = re.compile(r"[\W_]+(?:(?:to|x|vs)[\W_]+)?")
 _PREFIX_END = re.compile(r"(?<=[\W_])(?=[^\W_])|(?<=\D)(?=\d)")
 _Pairs = dict[int, tuple[str, str]]
@@ -111,8 +112,10 @@ def named_layout(path: Path, names: Sequence[str]) -> tuple[list[int], Layout] |
 
 
 def _readings(names: Sequence[str]) -> Iterator[_Pairs]:
-    """Try each way to cut the middle column's name, which is an edge's, on all the others."""
-    example = names[len(names) // 2]
+    """Try each way to cut the name of a column that is likely an edge's, on all the others."""
+    joined = [name for name in names if EDGE_JOINER in name]
+    likely = joined if len(joined) >= _FEWEST_EDGES else names
+    example = likely[len(likely) // 2]
     joiners = dict.fromkeys([EDGE_JOINER, *_JOINER.findall(example)])
     prefixes = ["", *(example[: end.start()] for end in _PREFIX_END.finditer(example))]
     for prefix in prefixes[:3]:
@@ -151,7 +154,7 @@ def _lacking(pairs: _Pairs) -> Iterator[tuple[str, str]]:
 
 
 def _whole(pairs: _Pairs) -> bool:
-    return len(pairs) >= 2 * (FEWEST_NODES - 1) and not any(_lacking(pairs))
+    return len(pairs) >= _FEWEST_EDGES and not any(_lacking(pairs))
 
 
 def _in_matrix_order(pairs: list[tuple[str, str]]) -> list[str]:

@@ -14,6 +14,9 @@ import numpy as np
 from connharm.formats.connectome import Connectome
 from connharm.formats.stacks.layouts import Layout
 
+# What a file may state of all its scans, as connharm's exports do.
+ABOUT_ALL = ("atlas", "measure", "weight_kind")
+
 _MOST_BYTES_IN_MEMORY = 64 * 2**20
 
 

@@ -16,7 +16,8 @@ from connharm.errors import LimitError
 from connharm.formats.access import check_expanded, opening
 from connharm.formats.mat import MatFile, mat_texts
 
-VERSION_7_3 = b"MATLAB 7.3"
+# How the header of a MAT file of version 7.3 ends.
+HDF5_MARK = b"\0\2IM"
 
 _SLAB_BYTES = 16 * 2**20
 _LONGEST_LIST = 10**6
@@ -70,7 +71,7 @@ def read_variables(path: Path) -> Variables:
         if path.suffix.lower() != ".mat":
             return _of_numpy(path)
         with path.open("rb") as file:
-            is_hdf5 = file.read(len(VERSION_7_3)) == VERSION_7_3
+            is_hdf5 = file.read(128).endswith(HDF5_MARK)
         return _of_hdf5(path) if is_hdf5 else _of_mat(path)
 
 
@@ -133,10 +134,8 @@ def _of_mat(path: Path) -> Variables:
         if not variable.is_numeric:
             try:
                 found.lists[name] = _mat_list(file.load(name))
-            except ValueError, LimitError:
+            except AttributeError, ValueError, LimitError:  # It holds something else than text.
                 found.unread.append(name)
-        elif math.prod(variable.shape) == 1:
-            found.lists[name] = [str(file.load(name).item())]
         else:
             found.add_numbers(name, variable.shape, True, partial(_mat_slabs, file, name))
     return found
