@@ -207,13 +207,12 @@ def measures_of(
         every = tuple(_UNSIGNED)
         few = (*SHEN_MEASURES_UNSCALED, "density", "mean_clustering_unscaled")
     else:
-        # A sum of FA mostly counts the edges that are present, which no method changes.
+        # Its sums and modules mostly show which edges are present, which no method changes.
         every = (*_MEANS, *_UNSIGNED)
         few = (
             *_MEAN_WEIGHTS,
             "path_length_inverse_weight",
             "global_efficiency",
-            "modularity",
             "mean_clustering_unscaled",
         )
     if headline:

@@ -222,11 +222,12 @@ def _has_ranges(results: Results) -> bool:
 def _method(results: Results, method: str, book: Bibliography) -> str:
     match method:
         case "hurdle" if not results.fitted_kind.is_amount:
+            relative = ", relative to the scan’s own mean" * results.fitted_kind.is_correlation
             return (
                 "The hurdle method models, per site and edge, the distribution of the present "
-                "values. It maps each value from its site’s distribution to the target’s, and "
-                "shrinks each estimate by its noise. It is new in connharm, and has not been peer "
-                "reviewed."
+                f"values{relative}. It maps each value from its site’s distribution to the "
+                "target’s, and shrinks each estimate by its noise. It is new in connharm, and has "
+                "not been peer reviewed."
             )
         case "hurdle":
             relative = ", relative to the scan’s overall scale," * _has_ranges(results)
