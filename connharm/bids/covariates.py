@@ -130,6 +130,9 @@ def read_covariates(
     }
     if fold(site_column) not in (PERSON, SESSION, SCAN):
         _complete_site(columns, query, scans, site_column)
+    if "task" in needed and needed["task"] not in columns:
+        tasks = [dict(scan.entities).get("task") for scan in scans]
+        columns |= {needed["task"]: _Covariate(tasks, is_text=True)} if any(tasks) else {}
     filled = [name for name, column in columns.items() if any(column.values)]
     meant = [name for kind in KINDS if kind in needed for name in contenders(filled, kind, used)]
     _drop_or_refuse(columns, [*needed.values(), *meant])

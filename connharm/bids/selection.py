@@ -245,8 +245,8 @@ def _select(atlas: _Choice, query: Query, labels: OutputLabels, found: list[Seri
     )
     if len(tasks := {dict(scan.entities).get("task", "") for scan in scans}) > 1:
         logger.warning(
-            "The scans are of the tasks %s, which are fitted together. Where sites differ in their "
-            "tasks, take one at a time with `bids_filter_file`.",
+            "The scans are of the tasks %s, which are fitted together. Keep their differences by "
+            "adding task to `preserve`, or take one at a time with `bids_filter_file`.",
             quoted(sorted(tasks)),
         )
     if kind == PROPERTY:

@@ -255,7 +255,7 @@ def _harmonization(add: Any) -> None:
         "--site-column",
         nargs="+",
         metavar="COLUMN",
-        help="The column, or field of the raw DWI sidecars, that names each scan's site. With "
+        help="The column, or field of the raw sidecars, that names each scan's site. With "
         f"several, each combination is a site. Default: {DEFAULT_SITE_COLUMN}.",
     )
     add(

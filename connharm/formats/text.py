@@ -285,7 +285,8 @@ def _with_blank_rows(grid: _Grid) -> _Grid:
     """pandas leaves a region without signal blank, and its row then passes for a blank line."""
     first = grid.lines[0].split(grid.delimiter)
     blank = [index for index, cell in enumerate(first) if not cell.strip()]
-    if not blank or len(grid.lines) + len(blank) != grid.width:
+    has_label_column = grid.header is not None and grid.header[0] in ("Node", "")
+    if not blank or has_label_column or len(grid.lines) + len(blank) != grid.width:
         return grid
     has_label_alone = any(not "".join(line.split(grid.delimiter)[1:]) for line in grid.lines)
     if has_label_alone or any(any(grid.column(index)) for index in blank):

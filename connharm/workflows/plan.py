@@ -142,6 +142,9 @@ def make_plans(
         An output folder whose participant results supply the options that were left out.
     """
     made = {} if model is None else model.provenance_
+    if model is not None and not made and not model.weight_kind.is_amount:
+        # One that was saved from Python has no record, but knows what it was told.
+        options = replace(options, weight_kind=options.weight_kind or model.weight_kind.name)
     query, selections = _find(options, made, inherit_from)
     if model is not None and len(selections) > 1:
         raise UsageError("A model holds one atlas. Name it alone with `atlas`.")
