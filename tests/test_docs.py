@@ -3,12 +3,16 @@
 import re
 import shlex
 
+import numpy as np
 import pytest
+from scipy.io import savemat
 
 from connharm import simulate_cohort
 from connharm.cli.main import main
 from connharm.workflows.demo_dataset import write_dataset
 from tests.cohorts import ROOT
+from tests.commands import small_cohort, with_scans
+from tests.stacks import table_of, wide_table
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.DOTALL | re.MULTILINE)
@@ -27,11 +31,27 @@ def study(tmp_path_factory):
     return root
 
 
+def write_files_outside_bids(folder):
+    """The files that the page of that name speaks of."""
+    cohort = small_cohort()
+    files = [f"matrices/{scan}.csv" for scan in cohort.scans["scan_id"]]
+    (folder / "matrices").mkdir()
+    for file, matrix in zip(files, cohort.matrices, strict=True):
+        np.savetxt(folder / file, matrix, delimiter=",")
+    table_of(with_scans(cohort, connectome=files), folder / "scans.csv")
+    table_of(cohort, folder / "people.csv")
+    savemat(folder / "all_scans.mat", {"connectomes": np.moveaxis(cohort.matrices, 0, -1)})
+    np.save(folder / "edges.npy", cohort.edges)
+    cohort.scans.join(wide_table(cohort, "{}__{}".format)).to_csv(folder / "wide.csv", index=False)
+
+
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=lambda p: p.name
 )
 def test_examples_run(page, study, tmp_path, monkeypatch):
     (tmp_path / "study").symlink_to(study)
+    if page.name == "outside-bids.md":
+        write_files_outside_bids(tmp_path)
     monkeypatch.chdir(tmp_path)
     names, ran = {}, 0
     for language, block in BLOCK.findall(page.read_text()):

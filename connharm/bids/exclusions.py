@@ -24,7 +24,10 @@ from connharm.formats.sheets import fold, is_sheet, read_sheet
 logger = logging.getLogger(__name__)
 
 _ID_COLUMNS = (SCAN, "scan", *PERSON_COLUMNS)
-_REASON_COLUMNS = ("reason", "reasons", "exclusion_reason", "why", "comment", "note", "notes")
+_REASON_COLUMNS = (
+    *("reason", "reasons", "exclusion_reason", "why"),
+    *("comment", "comments", "note", "notes", "remark", "remarks"),
+)
 # In place of a reason, one of these may mean a session, or that the scan is to stay.
 _NO_REASON = re.compile(
     r"(sub|ses|run|acq)-.*|[\d.]+|pass(ed)?|ok(ay)?|good|keep|included?|no|false"
@@ -59,7 +62,11 @@ class Exclusions:
     """Tells which scans the labels name. A person's label names all their scans."""
 
     def __init__(self, arguments: Iterable[str]) -> None:
-        self._requests = [request for argument in arguments for request in _read(argument)]
+        self._requests: list[Exclusion] = []
+        for argument in arguments:
+            if not (requests := _read(argument)):
+                logger.warning("%r in `exclude` lists nobody.", argument)
+            self._requests += requests
 
     def reasons(self, scans: Collection[str]) -> dict[str, str]:
         """Why each of the named ones among these scans is left out."""
@@ -147,6 +154,11 @@ def _read_table(path: Path) -> list[Exclusion]:
     for row, person in enumerate(labels_in(sheet, sheet.find(*_ID_COLUMNS), "sub")):
         parts = (f"{key}-{labels[row]}" for key, labels in narrower.items() if labels[row])
         reason = "" if because is None else sheet.rows[row][because]
-        if person and not person.startswith("#"):
+        if not person:
+            cells = quoted(filter(None, sheet.rows[row]))
+            raise DataError(
+                f"{path}: the row with {cells} names nobody. Give it an id, or remove it."
+            )
+        if not person.startswith("#"):
             requests.append(Exclusion.of("_".join([f"sub-{person}", *parts]), reason, path))
     return requests

@@ -73,3 +73,12 @@ def test_a_typed_label_must_name_a_scan_and_a_file_some(tmp_path, caplog):
     for arguments in (["sub-01", "sub-02_ses-2"], [str(path)]):
         with pytest.raises(UsageError, match="names no scan"):
             Exclusions(arguments).require_known(SCANS[3:], is_whole_study=True)
+
+
+def test_a_list_that_names_nobody_does_not_pass_in_silence(tmp_path, caplog):
+    (path := tmp_path / "qc.csv").write_text("participant_id,reason,remarks\n,motion,\n")
+    with pytest.raises(DataError, match="'motion' names nobody"):
+        Exclusions([str(path)])
+    path.write_text("")
+    assert not Exclusions([str(path)]).reasons(SCANS)
+    assert "lists nobody" in caplog.text

@@ -151,6 +151,16 @@ def test_sessions_come_from_the_table_only_where_the_rows_are_certain(tmp_path):
         load_cohort(tmp_path / "s.npz", covariates=table)
 
 
+def test_a_wide_table_as_a_spreadsheet_saves_it(tmp_path):
+    scans = COHORT.scans.drop(columns="scan_id").assign(participant_id=[f"#{n}" for n in range(7)])
+    wide = pd.concat([scans, wide_table(COHORT)], axis=1).to_csv(sep=";", decimal=",", index=False)
+    text = f"\ufeffOur study;;\n;;\n{wide}\n# Checked in May\n"
+    (tmp_path / "wide.csv").write_text(text, newline="\r\n")
+    found = load_cohort(tmp_path / "wide.csv", covariates=tmp_path / "wide.csv")
+    np.testing.assert_array_equal(found.edges, COHORT.edges)
+    np.testing.assert_allclose(found.scans.age, scans.age)
+
+
 def test_variables_are_measures(table, tmp_path):
     fa = (MATRICES > 0) * 0.5
     savemat(tmp_path / "s.mat", {"count": MATRICES, "FA": fa, "length": fa * 100})
@@ -199,6 +209,7 @@ def features():
         ("a.csv", lambda p: wide_table(COHORT).astype(str).add("x").to_csv(p), "row 1.*column"),
         ("a.csv", lambda p: p.write_text(wide_table(COHORT).to_csv()[:-99]), "row 7.*cut short"),
         ("a.csv", lambda p: p.write_text("id,site,file\n1,A,a.csv\n"), "as `covariates`"),
+        ("a.csv", lambda p: wide_table(COHORT).rename({6: "Total"}).to_csv(p), "row 7.*no scan"),
         ("a.xlsx", lambda p: p.write_text("x"), "Save the scans as"),
     ],
 )

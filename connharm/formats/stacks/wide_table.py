@@ -5,7 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Generator, Iterator
 from contextlib import closing
-from itertools import chain, islice
+from itertools import chain, dropwhile, islice
 from operator import itemgetter
 from pathlib import Path
 
@@ -29,6 +29,7 @@ ROW_NAMES = "row_names"
 
 _HEADER_WITHIN = 10
 _MOST_COLUMNS = MAX_NODES**2 + 10_000
+_SUMMARIES = ("total", "sum", "mean", "average")
 _NUMBERED = re.compile(r"(.*?)(\d+)", re.DOTALL)
 
 
@@ -43,7 +44,8 @@ def read_wide_table(path: Path, edge_order: str | None, scratch: Path | None) ->
         columns: dict[str, list[str]] = {name: [] for name in others.values()}
         rows, pick, scans = Rows(len(edges), np.dtype(float), scratch), itemgetter(*edges), 0
         for _, cells in lines if has_header else chain([(delimiter, first)], lines):
-            if cells == first and has_header:
+            is_comment = cells[0].startswith("#") and sum(map(bool, cells)) < len(edges) / 2
+            if is_comment or (cells == first and has_header):
                 continue
             where = f"{path}, row {scans + 1} ({cells[0][:40]!r})"
             if len(cells) < len(first) or "".join(cells[len(first) :]).strip():
@@ -52,6 +54,8 @@ def read_wide_table(path: Path, edge_order: str | None, scratch: Path | None) ->
                     "it if it is no scan. Otherwise the file is cut short, or a cell contains the "
                     "delimiter without quotation marks: make it again."
                 )
+            if cells[0].strip().lower() in _SUMMARIES:
+                raise DataError(f"{where} sums up the others, and is no scan. Remove it.")
             rows.write(_numbers(pick(cells), delimiter, where, header, edges), scans)
             for at, name in others.items():
                 columns[name].append(unguarded(cells[at].strip()))
@@ -64,7 +68,8 @@ def read_wide_table(path: Path, edge_order: str | None, scratch: Path | None) ->
 def _cells(path: Path) -> Generator[tuple[str, list[str]]]:
     """Yield the delimiter and the cells of each row from the header on, but for empty ones."""
     with opening(path, is_streamed=True), path.open(encoding="utf-8-sig") as file:
-        lines = (line for line in file if line.strip(" \t,;\n\u00a0") and line[0] != "#")
+        filled = (line for line in file if line.strip(" \t,;\n\u00a0"))
+        lines = dropwhile(lambda line: line[0] == "#", filled)
         head = list(islice(lines, _HEADER_WITHIN))
         if not head:
             raise DataError(f"{path} is empty. Make it again.")
