@@ -2,11 +2,13 @@
 
 import logging
 import os
+import re
 from collections.abc import Iterator
 from pathlib import Path, PurePath
 
 from connharm.bids.datasets import absolute
 from connharm.bids.entities import entities_in
+from connharm.bids.measures import measure_among
 from connharm.bids.participant_tables import (
     BLANKS,
     ENTITY_COLUMNS,
@@ -55,6 +57,8 @@ def listed_files(sheet: Sheet, bids_dir: Path, by_name: bool) -> list[Connectome
         path.rpartition(os.sep)[0] for c in (paths, *other_paths.values()) for path in c if path
     }
     dataset = Dataset(LISTED, Path(os.path.commonpath([f or os.sep for f in folders])), pool=LISTED)
+    words = (set(re.split(r"[\W_]+", PurePath(path).stem)) for path in paths if path)
+    named = measure_among(set.intersection(*words))
     files, unlisted = [], []
     for row, entities in enumerate(row_entities(sheet)):
         if not paths[row]:
@@ -63,6 +67,7 @@ def listed_files(sheet: Sheet, bids_dir: Path, by_name: bool) -> list[Connectome
         if "sub" not in entities:
             raise DataError(f"{sheet.path}: the row of {paths[row]!r} has no id. Give it one.")
         kind = _listed_kind(paths[row], entities)
+        kind = kind._replace(measure=kind.measure or named)
         files.append(ConnectomeFile(paths[row], dataset, entities["sub"], entities, kind))
         for measure, column in other_paths.items():
             if column[row]:

@@ -89,6 +89,15 @@ def names_other_than_amount(word: str) -> bool:
     ) and comparable(word) not in ("z", "corr")
 
 
+def measure_among(words: Iterable[str]) -> str | None:
+    """The measure that a loose word of a file's name gives, as in p01_FA.csv.
+
+    AD, MD and the like may as well be a diagnosis, so they get a name of no known kind.
+    """
+    word = min(filter(names_other_than_amount, words), default=None)
+    return word if word is None or len(word) > 2 or word.lower() == "fa" else f"{word}weights"
+
+
 def is_unweighted(measure: str) -> bool:
     """Whether a producer writes this name for streamlines that SIFT2 has not weighted."""
     plain = rf"radius\d*count|n?count2?(?:pass|end)|numberof{_STREAMLINES}(?:pass|end)?|nos"

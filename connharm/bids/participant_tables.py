@@ -32,7 +32,7 @@ _FILE_COLUMNS = (
     *("connectome", "connectome_file", "connectome_path", "matrix", "matrix_file", "matrix_path"),
     *("path", "file", "filename", "file_name", "filepath", "file_path"),
 )
-ENTITY_COLUMNS = ("acq", "run")
+ENTITY_COLUMNS = ("task", "acq", "run")
 BLANKS = ("", "n/a")
 
 _KEYS = frozenset(PERSON_COLUMNS + _FILE_COLUMNS)

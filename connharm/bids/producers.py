@@ -6,7 +6,12 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from connharm.bids.entities import DWI, FUNC
-from connharm.bids.measures import UNNAMED_FUNCTIONAL_MEASURE, Producer, names_other_than_amount
+from connharm.bids.measures import (
+    UNNAMED_FUNCTIONAL_MEASURE,
+    Producer,
+    measure_among,
+    names_other_than_amount,
+)
 
 FORMAT_OF_EXTENSION = {
     **dict.fromkeys(["csv", "tsv", "txt", "ssv", "dat"], "text"),
@@ -135,6 +140,7 @@ def _connectome(name: FileName, match: re.Match[str]) -> FileKind | None:
     if match["suffix"] == "adj":  # Only ndmg's folders vouch for this one.
         return None
     measure = "meanlength" if match["suffix"] == "meanlength" else name.measure
+    measure = measure or measure_among(name.text[: match.start()].split("_")[1:][-1:])
     desc = name.entities.get("desc")  # MRtrix3_connectome names the atlas there.
     return FileKind(name.format, name.atlas() or (None if desc == measure else desc), measure)
 
