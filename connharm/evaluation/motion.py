@@ -51,7 +51,7 @@ def check_motion(study: Study, with_weights: bool) -> Rows:
 
 def _differences(study: Study, people: Sample, motion: np.ndarray) -> Iterator[pd.DataFrame]:
     """Between the sites, and then between the levels of each group given site."""
-    yield _compared(motion, people.site_names, None).assign(between="sites")
+    yield _compared(motion, people.site_names, None).assign(between="sites", group=None)
     for name in _group_columns(study):
         levels = study.cohort.scans[name].iloc[people.row].map(level_text, na_action="ignore")
         if levels.nunique() > 1:

@@ -14,6 +14,7 @@ def study(tmp_path_factory):
     cohort = small_cohort((44, 36, 30), nodes=14, repeat_share=0.3, travellers=4, site_age_gap=1)
     names = dict(zip("ABC", SITES, strict=True))
     cohort = with_scans(cohort, site=cohort.scans["site"].map(names), age=cohort.scans["age"] // 4)
+    cohort = with_scans(cohort, mean_fd=cohort.scans.index * 7 % 31 / 100)
     labels = [f"region{number}" for number in range(14)]
     cohort = replace(cohort, nodes=cohort.nodes.assign(label=labels, hemisphere=None))
     return study_of(cohort, tmp_path_factory.mktemp("report"))

@@ -14,7 +14,7 @@ from connharm.workflows.options import for_command_line
 from tests.commands import model_of
 from tests.report.runs import SITES, enlarged, group_run, text_of, vae_results
 
-FIGURES = """summary sitedetection heldoutgraph ages scans projection ma mamatched sitemeans
+FIGURES = """summary sitedetection heldoutgraph ages motion scans projection ma mamatched sitemeans
     sitemeansmatched edgeeffects edgeeffectsmatched covariance covariancematched grapheffects
     grapheffectsmatched nodeeffects nodeeffectsmatched matched agecat agecatmatched ageedges
     ageedgesmatched distributions distributionedges distributionlevels brainage

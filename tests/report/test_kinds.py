@@ -194,6 +194,15 @@ def test_motion_is_compared_between_groups_and_related_to_the_weights(functional
     assert finding.severity == "warning" and "'meanFD'" in finding.text
 
 
+def test_motion_is_shown_where_there_are_no_groups(tmp_path):
+    cohort = commands.small_cohort()
+    scans = cohort.scans.drop(columns="group")
+    cohort = replace(cohort, scans=scans.assign(FD=scans.index / 100))
+    commands.run(commands.study_of(cohort, tmp_path), tmp_path / "out", "group", *commands.QUICK)
+    (page,) = (tmp_path / "out").glob("group*.html")
+    assert "Head motion ('FD') differs between sites" in text_of(page.read_text())
+
+
 def test_a_functional_participant_page_marks_what_is_missing(functional, functional_study):
     study, output = functional_study, functional_study.parent / "applied"
     model = commands.model_of(study.parent / "out", "hurdle")

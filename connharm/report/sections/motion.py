@@ -33,7 +33,7 @@ def _scans(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
 
 
 def _differences(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
-    rows = rows.assign(between=rows["group"].fillna(results.settings["site_column"]))
+    rows = rows.assign(between=rows["group"].astype(object).fillna(results.settings["site_column"]))
     # Each test stands once, in the first row of its levels.
     first = ~rows["between"].duplicated()
     yield listing(
