@@ -34,6 +34,8 @@ LEAST_AGREEMENT, GOOD_AGREEMENT = 0.5, 0.9
 LEAST_AMONG_PRESENT = 0.2
 # With fewer edges, chance alone can make two sites disagree.
 FEWEST_EDGES = 45
+# The mean of this many functional scans is about half signal and half noise.
+NOISY_SCANS = 3
 # Asymmetries are opposite if they correlate below minus the first, and the second over √edges.
 MIRRORED, MIRRORED_BY_CHANCE = 0.2, 6
 # Another order fits if it divides a site's disagreement with the others by this much.
@@ -76,6 +78,15 @@ class Profile:
     scans: int
     ranks: np.ndarray
     magnitude: Magnitude
+    kind: WeightKind
+
+    @property
+    def least_agreement(self) -> float:
+        """One functional scan is mostly noise, and other signed values need share no pattern."""
+        if not self.kind.is_signed:
+            return LEAST_AGREEMENT
+        steadiness = self.scans / (self.scans + NOISY_SCANS)
+        return LEAST_AGREEMENT * steadiness if self.kind.is_correlation else -np.inf
 
 
 @dataclass(frozen=True)
@@ -103,7 +114,7 @@ class Baseline:
         return cls(steps, {}).with_sites(profiles)
 
     def with_sites(self, profiles: Sequence[Profile]) -> Baseline:
-        unlike = [p.site for p in profiles if _disorder(p.ranks, self.ranks, ()) is not None]
+        unlike = [p.site for p in profiles if _disorder(p, self.ranks, ()) is not None]
         magnitudes = {profile.site: _rounded(profile.magnitude) for profile in profiles}
         return replace(
             self, magnitudes={**self.magnitudes, **magnitudes}, unlike=[*self.unlike, *unlike]
@@ -115,14 +126,15 @@ def sampled(rows: np.ndarray) -> np.ndarray:
     return rows[np.linspace(0, len(rows) - 1, min(len(rows), SAMPLED_SCANS)).astype(int)]
 
 
-def profiles_of(edges: EdgeArray, design: Design) -> list[Profile]:
+def profiles_of(edges: EdgeArray, design: Design, kind: WeightKind) -> list[Profile]:
     sites = [pair for pair in zip(design.sites, design.site_rows, strict=True) if len(pair[1])]
-    return list(map_tasks(partial(_profile, edges), sites))
+    return list(map_tasks(partial(_profile, edges, kind), sites))
 
 
-def _profile(edges: EdgeArray, site_and_rows: tuple[str, np.ndarray]) -> Profile:
+def _profile(edges: EdgeArray, kind: WeightKind, site_and_rows: tuple[str, np.ndarray]) -> Profile:
     site, rows = site_and_rows
-    weights = np.asarray(edges[sampled(rows)])
+    values = np.asarray(edges[sampled(rows)])
+    weights = kind.sizes(values)
     ordered, totals = np.sort(weights), weights.sum(axis=1)
     densities = (weights > 0).mean(axis=1)
     places = -np.ceil(STRONGEST_SHARES * weights.shape[1]).astype(int)
@@ -132,10 +144,15 @@ def _profile(edges: EdgeArray, site_and_rows: tuple[str, np.ndarray]) -> Profile
         np.median(ordered[:, places], axis=0).tolist(),
         _form(totals, ordered[:, -1], densities * weights.shape[1]),
     )
-    roots = np.sqrt(np.nan_to_num(ratio(weights, totals[:, None])))
-    mean = roots.mean(axis=0)
-    is_noise = len(roots) > 1 and mean.var() < 2 * roots.var(axis=0, ddof=1).mean() / len(roots)
-    return Profile(site, len(rows), _ranks(mean * (not is_noise)), magnitude)
+    if kind.is_signed:
+        # Among its own scan's values, a missing one counts as middling.
+        gaps = np.ma.masked_invalid(values)
+        shapes = (gaps - gaps.mean(axis=1, keepdims=True)).filled(0)
+    else:
+        shapes = np.sqrt(np.nan_to_num(ratio(weights, totals[:, None])))
+    mean = shapes.mean(axis=0)
+    is_noise = len(shapes) > 1 and mean.var() < 2 * shapes.var(axis=0, ddof=1).mean() / len(shapes)
+    return Profile(site, len(rows), _ranks(mean * (not is_noise)), magnitude, kind)
 
 
 def _form(totals: np.ndarray, largest: np.ndarray, connections: np.ndarray) -> str:
@@ -170,7 +187,7 @@ def check_node_order(
             expected, whose = pool - profile.ranks * (profile.site in majority), quoted(others, 3)
         else:
             continue
-        if seen := _disorder(profile.ranks, expected, labels):
+        if seen := _disorder(profile, expected, labels):
             problems.append(f"{profile.site!r}: with {whose}, {seen}")
             if majority.pop(profile.site, None):
                 pool = pool - profile.ranks
@@ -188,7 +205,7 @@ def _majority(profiles: Sequence[Profile]) -> list[Profile]:
     step = max(1, len(profiles[0].ranks) // 20_000)
     some = np.array([profile.ranks[::step] for profile in profiles])
     with np.errstate(invalid="ignore", divide="ignore"):
-        agree = np.atleast_2d(np.corrcoef(some)) >= LEAST_AGREEMENT
+        agree = np.atleast_2d(np.corrcoef(some)) >= min(p.least_agreement for p in profiles)
     np.fill_diagonal(agree, True)
     centre = np.argmax(agree @ _votes([profile.scans for profile in profiles]))
     return [profile for profile, agrees in zip(profiles, agree[centre], strict=True) if agrees]
@@ -199,8 +216,9 @@ def _votes(scans: Sequence[int]) -> np.ndarray:
     return 1 + np.array(scans) / (sum(scans) + 1)
 
 
-def _disorder(found: np.ndarray, expected: np.ndarray, labels: Sequence[str]) -> str | None:
+def _disorder(profile: Profile, expected: np.ndarray, labels: Sequence[str]) -> str | None:
     """Say how a site's ranks fail to match, and which common order explains it. None if they do."""
+    found, least = profile.ranks, profile.least_agreement
     if len(found) < FEWEST_EDGES or not np.ptp(found) or not np.ptp(expected):
         return None
     expected = _ranks(expected)
@@ -216,8 +234,10 @@ def _disorder(found: np.ndarray, expected: np.ndarray, labels: Sequence[str]) ->
         best, name = max(fits, key=lambda fit: fit[0])
         if best >= LEAST_AGREEMENT and 1 - given > BETTER_FIT * (1 - best):
             return f"{seen}, but of {fixed(best)} if {name}"
-    if given < LEAST_AGREEMENT:
+    if given < least:
         return f"{seen}, where sites usually reach 0.7"
+    if profile.kind.is_signed and least < 0.8 * LEAST_AGREEMENT:
+        return None  # The signs that follow are too faint for noisy scans.
     # Weights that were masked before they came here agree on their zeros, whatever their order.
     inside = expected > expected.min()
     among = correlations(found[inside, None], expected[inside, None])[0]

@@ -86,7 +86,7 @@ class Screening:
         edges, scans, can_fail = cohort.sizes, cohort.scans, _can_fail(cohort)
         design = _sites_of(scans, self.site)
         site, names = design.site, design.sites
-        profiles = profiles_of(edges, design)
+        profiles = profiles_of(cohort.edges, design, cohort.weight_kind)
         usual = (self.baseline or Baseline.of(profiles)).ranks
         traits = Traits.of(edges, usual)
         amounts = traits if cohort.counts is None else Traits.of(cohort.counts, usual)
@@ -150,7 +150,8 @@ def with_failed_scans(cohort: Cohort, site: str, accept: Collection[str]) -> Coh
     if not _can_fail(cohort):
         return _marked(cohort, (), accept)
     design = _sites_of(cohort.scans, site)
-    traits = Traits.of(cohort.amounts, Baseline.of(profiles_of(cohort.sizes, design)).ranks)
+    usual = Baseline.of(profiles_of(cohort.edges, design, cohort.weight_kind)).ranks
+    traits = Traits.of(cohort.amounts, usual)
     failed = failed_scans(cohort.amounts, design, traits, np.ones(len(design)))
     return _marked(cohort, failed, accept)
 

@@ -230,7 +230,7 @@ def check_age(study: Study, people: Sample) -> Rows:
     columns = study.tested_edges
     edges, pooled = study.edge_labels(columns), np.concatenate([*sites.values()])
     for method in study.methods:
-        weights = study.harmonized(method).weights(people.row, columns)
+        weights = study.harmonized(method).weights(people.row, columns, people.site)
         within = {site: _associations(weights[rows], people[rows]) for site, rows in sites.items()}
         if method == UNHARMONIZED:
             before = within

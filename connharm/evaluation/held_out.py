@@ -190,10 +190,11 @@ def _scores(study: Study, harmonized: Harmonized, halving: Halving, fold: Fold) 
     columns = study.sampled_edges(harmonized.mask)
     train = _Features(halving.sample[fold.train], harmonized.weights(fold.train, columns))
     both = joined(harmonized.blocks(partial(_both, columns), fold.held), axis=0)
-    before, after = (without_gaps(weights, halving.sample.kind) for weights in both)
-    held = _Features(halving.sample[fold.held], after)
+    scored = halving.sample[fold.held]
     if not halving.shuffled:
-        yield from _preservation(train, held, before)
+        before, after = (without_gaps(weights, scored.kind, scored.site) for weights in both)
+        yield from _preservation(train, _Features(scored, after), before)
+    held = _Features(scored, without_gaps(both[1], scored.kind))
     train, held = train.where(train.sample.eligible), held.where(held.sample.eligible)
     held = held.where(held.sample.comparable())
     # Every method meets the same random numbers, so that chance cannot rank them.

@@ -29,7 +29,7 @@ def check_repeats(study: Study, method: str) -> Rows:
         if len(chosen) < repeated.sum():
             text = f"It uses {len(chosen)} of the {repeated.sum()} scans of such people."
             results += note(name, "sampled", text, study.budget.remedy)
-        rows = check(study.harmonized(method).weights(chosen.row, columns), chosen)
+        rows = check(study.harmonized(method).weights(chosen.row, columns, chosen.site), chosen)
         text = "No site has two people with repeated scans to tell apart."
         results += [(name, rows)] if len(rows) else skipped(name, text, MORE_PEOPLE)
     return labelled(results, method=method)

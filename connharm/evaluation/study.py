@@ -136,8 +136,8 @@ def sample_for(cohort: Cohort, model: Harmonizer) -> tuple[Sample, Rows]:
     sample = Sample.of(scans, model.site, eligible, covariates, model.coding_.columns)
     if not cohort.weight_kind.is_amount:
         text = (
-            "In tests and predictions, a missing value is taken from a random other scan of any "
-            "site, the same for every method. That makes site effects look a little smaller."
+            "In tests and predictions, a missing value is taken from a random other scan, the "
+            "same for every method. That makes site effects look a little smaller."
         )
         notes += note("missing values", "restricted", text)
     return replace(sample, kind=cohort.weight_kind), notes
@@ -226,23 +226,33 @@ class Harmonized:
             work, edges if is_whole else edges[rows], design, *per_scan, **options
         )
 
-    def weights(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-        """The harmonized weights at these positions, (rows, columns), with none missing."""
-        return without_gaps(self.as_written(rows, columns), self.cohort.weight_kind)
+    def weights(
+        self, rows: np.ndarray, columns: np.ndarray, within: np.ndarray | None = None
+    ) -> np.ndarray:
+        """The harmonized weights at these positions, (rows, columns), and `without_gaps`."""
+        return without_gaps(self.as_written(rows, columns), self.cohort.weight_kind, within)
 
     def as_written(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         return np.concatenate(list(self.blocks(partial(_columns, columns), rows)))
 
 
-def without_gaps(weights: np.ndarray, kind: WeightKind) -> np.ndarray:
+def without_gaps(
+    weights: np.ndarray, kind: WeightKind, within: np.ndarray | None = None
+) -> np.ndarray:
     """Fill each missing value with that edge's value in a random scan that has it.
 
     Which values are missing can give a site away, and no method may change that. A constant would
     mark them, and a donor from the same site would repeat its values. An amount's zero is a value.
+    A check that stays inside each site takes its donors from there: ``within`` gives them.
     """
     present = kind.present(weights)
     if kind.is_amount or present.all():
         return weights
+    if within is not None:
+        filled = np.empty(weights.shape)
+        for site in np.unique(within):
+            filled[within == site] = without_gaps(weights[within == site], kind)
+        return filled
     having = np.argsort(~present, axis=0, kind="stable")
     picks = np.random.default_rng(0).random(weights.shape) * present.sum(axis=0)
     donors = np.take_along_axis(having, picks.astype(int), axis=0)

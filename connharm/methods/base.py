@@ -17,7 +17,7 @@ from connharm.catalogue import INFLATION, METHODS
 from connharm.checks import diagnoses, sites
 from connharm.checks.covariates import codes_of_sex
 from connharm.checks.failure import Failure, enforce
-from connharm.checks.profiles import Baseline, Magnitude, Profile, profiles_of
+from connharm.checks.profiles import Baseline, Magnitude, profiles_of
 from connharm.checks.scans import refuse_bad_weights
 from connharm.checks.screening import Purpose, Screening, accepts_all
 from connharm.cohort import PERSON
@@ -207,7 +207,7 @@ class Harmonizer(EdgeTransformer, ABC):
         doublings = np.frexp(summary.largest / data.typical_weight * (1 + 1e-9))[1]
         self.largest_ = np.where(summary.largest > 0, np.ldexp(data.typical_weight, doublings), 0)
         self.is_fraction_ = bool(self.weight_kind == PROPERTY and summary.largest.max() <= 1)
-        self.baseline_ = Baseline.of(self._profiles(edges, scans, rows, design))
+        self.baseline_ = Baseline.of(profiles_of(select(edges, rows, None), design, data.kind))
         self.sexes_ = codes_of_sex(scans, self.coding_.columns)
         self.disclosures_ = [*sites.check_disclosure(design)] * self.saves_fitted_slopes
         self.site_counts_ = _site_counts(data, added=False)
@@ -269,7 +269,9 @@ class Harmonizer(EdgeTransformer, ABC):
         # An added site's slopes, less the model's own, would show its oldest or youngest person.
         design = with_shared_covariates(design, may_lose_terms=True)
         data = TrainingSet.of(edges, scans, rows, design, summary, self.active_, lengths)
-        extended.baseline_ = self.baseline_.with_sites(self._profiles(edges, scans, rows, design))
+        extended.baseline_ = self.baseline_.with_sites(
+            profiles_of(select(edges, rows, None), design, data.kind)
+        )
         extended.site_counts_ = self.site_counts_ + _site_counts(data, added=True)
         extended.provenance_ = copy.deepcopy(self.provenance_)
         added = self._fit_new_sites(data)
@@ -458,11 +460,6 @@ class Harmonizer(EdgeTransformer, ABC):
             # A copy changes no result here, and a scan may be repeated to try other covariates.
             screening = replace(screening, finds_copies=False)
         return screening.run(cohort).usable
-
-    def _profiles(
-        self, edges: EdgeArray, scans: pd.DataFrame, rows: np.ndarray, design: Design
-    ) -> list[Profile]:
-        return profiles_of(self._cohort(select(edges, rows, None), scans[rows]).sizes, design)
 
     def _protected(self, preserved: Sequence[str]) -> set[str]:
         return {self.site, *preserved, *as_list(self.ignore_columns)}

@@ -10,12 +10,14 @@ import pytest
 import connharm
 from connharm import ComBat, ConsistencyThreshold, graph_measures, to_matrices
 from connharm.catalogue import METHODS
+from connharm.cohort import edge_nodes
 from connharm.errors import DataError, UsageError
 from connharm.evaluation import evaluate
 from connharm.formats.connectome import MatrixSource
 from connharm.formats.registry import read_connectome
 from connharm.methods import fit_cohort, method_class
 from tests import mistakes
+from tests.cohorts import SHARED, load_packed
 from tests.commands import small_cohort, with_scans
 from tests.mistakes import at, changed
 
@@ -180,3 +182,30 @@ def test_another_order_is_found_in_weights_that_were_masked_first(sparse_cohort)
     ComBat().fit(clean, covariates=wrong.scans)
     with pytest.raises(DataError, match="node-order"):
         ComBat().fit(masked, covariates=wrong.scans)
+
+
+@pytest.fixture(scope="module")
+def functional():
+    if not (folder := SHARED / "data" / "abide10").is_dir():
+        pytest.skip(f"the functional cohort is not at {folder}")
+    return replace(load_packed(folder), kind="correlation")
+
+
+def test_real_functional_scans_pass_alone_and_with_missing_regions(functional):
+    model = fit_cohort(ComBat(preserve=["age", "group"]), functional, 1)
+    for row in range(0, len(functional.scans), 10):
+        model.transform(functional.edges[[row]], covariates=functional.scans.iloc[[row]])
+    rows = at(functional, "OHSU")
+    gaps = changed(functional, rows, lambda edges: np.where(edge_nodes(67)[0] < 10, np.nan, edges))
+    assert fit_cohort(ComBat(preserve=["group"]), gaps, 1).site_summary().rows["scans"].sum() == 562
+    wrong = changed(functional, rows, mistakes.in_order(mistakes.ORDERS["sorted as text"]))
+    with pytest.raises(DataError, match=r"'OHSU'.*sorted as text"):
+        fit_cohort(ComBat(preserve=["group"]), wrong, 1)
+
+
+def test_z_scores_whose_sites_lean_opposite_ways_pass():
+    random = np.random.default_rng(0)
+    values = random.normal(size=COHORT.edges.shape) + np.outer(NEW, random.normal(size=435))
+    values -= values.mean(axis=0)
+    model = ComBat(kind="signed").fit(values, covariates=SCANS)
+    assert np.isfinite(model.transform(values[:1], covariates=SCANS[:1])).all()

@@ -91,9 +91,7 @@ def functional_study(tmp_path_factory):
 @pytest.fixture(scope="module")
 def functional(functional_study):
     study = functional_study
-    # Site B lacks a fifth of these few edges.
-    settings = *options(study, "correlation"), "--accept", "node-order"
-    return group_run(study, study.parent / "out", *settings, *ANALYSES)
+    return group_run(study, study.parent / "out", *options(study, "correlation"), *ANALYSES)
 
 
 @pytest.fixture(scope="module")
