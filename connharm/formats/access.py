@@ -13,6 +13,7 @@ import orjson
 from connharm.errors import ConnharmError, DataError, LimitError, MissingInputError, StorageError
 
 MAX_NODES = 2000
+MAX_STACKED_SCANS = 10**6
 MAX_FILE_BYTES = 1024 * 2**20
 MAX_EXPANDED_BYTES = 512 * 2**20
 

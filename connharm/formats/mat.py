@@ -13,7 +13,7 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 
 from connharm.errors import DataError, quoted
-from connharm.formats.access import MAX_NODES, check_expanded, check_shape, damaged
+from connharm.formats.access import MAX_NODES, check_expanded, check_shape, damaged, opening
 from connharm.formats.connectome import Connectome, Content, EmptyConnectomeError, MatrixSource
 
 _QSIRECON_MATRIX, _QSIRECON_LABELS = "_connectivity", "_region_labels"
@@ -280,7 +280,12 @@ def _inflating(file: BinaryIO) -> Callable[[int], bytes]:
 def _version_4_variables(path: Path) -> dict[str, _Variable]:
     from scipy.io import whosmat
 
-    return {name: _Variable(shape) for name, shape, _ in whosmat(io.BytesIO(path.read_bytes()))}
+    with opening(path):  # This version is read whole, even where it holds all scans.
+        found = whosmat(io.BytesIO(path.read_bytes()))
+    return {
+        name: _Variable(shape, is_numeric=kind not in ("char", "sparse"))
+        for name, shape, kind in found
+    }
 
 
 def _decode(element: bytes, name: str) -> Any:

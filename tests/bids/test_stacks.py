@@ -56,6 +56,15 @@ def test_any_axis_order_in_any_container(name, array, table, tmp_path, monkeypat
     require_cohort(load_cohort(tmp_path / name, covariates=table, edge_order="rows"))
 
 
+def test_flat_rows_in_a_mat_file_of_version_4(table, tmp_path):
+    savemat(
+        tmp_path / "s.mat",
+        {"X": COHORT.edges[SHUFFLED], "ids": np.array(IDS)[SHUFFLED]},
+        format="4",
+    )
+    require_cohort(load_cohort(tmp_path / "s.mat", covariates=table, edge_order="rows"))
+
+
 @pytest.mark.parametrize("name", ["c.npy", "plain.mat"])
 @pytest.mark.parametrize("axis", [0, -1])
 def test_as_many_scans_as_nodes(name, axis, tmp_path):
@@ -244,14 +253,20 @@ def test_damage_is_one_error(name, table, tmp_path):
             load_cohort(path, covariates=table)
 
 
-def test_limits(table, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("size", "message"), [((7, 3000, 3000), "3,000 nodes"), ((10**9, 8, 8), "000 scans")]
+)
+def test_limits_are_judged_from_the_header(size, message, table, tmp_path):
     header = io.BytesIO()
-    shape = {"descr": "<f8", "fortran_order": False, "shape": (7, 3000, 3000)}
+    shape = {"descr": "<f8", "fortran_order": False, "shape": size}
     np.lib.format.write_array_header_1_0(header, shape)
     with zipfile.ZipFile(tmp_path / "large.npz", "w") as archive:
         archive.writestr("data.npy", header.getvalue())
-    with pytest.raises(LimitError, match="3,000 nodes"):
+    with pytest.raises(LimitError, match=message):
         load_cohort(tmp_path / "large.npz", covariates=table)
+
+
+def test_a_stack_may_exceed_the_limits_of_one_scans_file(table, tmp_path, monkeypatch):
     monkeypatch.setattr(access, "MAX_FILE_BYTES", 2000)
     monkeypatch.setattr(access, "MAX_EXPANDED_BYTES", 2000)
     WRITERS["packed.mat"](tmp_path / "s.mat", MATRICES)

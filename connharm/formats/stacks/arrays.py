@@ -7,8 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-from connharm.errors import DataError, quoted
-from connharm.formats.access import check_nodes
+from connharm.errors import DataError, LimitError, quoted
+from connharm.formats.access import MAX_STACKED_SCANS, check_nodes
 from connharm.formats.sheets import fold
 from connharm.formats.stacks.layouts import (
     FEWEST_NODES,
@@ -139,6 +139,11 @@ def _is_undirected(matrix: np.ndarray) -> bool:
 
 def _described(path: Path, stacks: list[Stack], found: Variables, ids: list[str]) -> StackFile:
     scans = stacks[0].scans
+    if scans > MAX_STACKED_SCANS:
+        raise LimitError(
+            f"{path} has {scans:,} scans, and the limit is {MAX_STACKED_SCANS:,}. It is damaged, "
+            "or holds no connectomes: make it again."
+        )
     if ids and len(found.lists[ids[0]]) != scans:
         raise DataError(
             f"{path} has {scans} scans, but {len(found.lists[ids[0]])} ids in {ids[0]!r}. Give "

@@ -13,14 +13,13 @@ import numpy as np
 from numpy.lib import format as npy
 
 from connharm.errors import LimitError
-from connharm.formats.access import check_expanded, opening
+from connharm.formats.access import MAX_STACKED_SCANS, check_expanded, opening
 from connharm.formats.mat import MatFile, mat_texts
 
 # How the header of a MAT file of version 7.3 ends.
 HDF5_MARK = b"\0\2IM"
 
 _SLAB_BYTES = 16 * 2**20
-_LONGEST_LIST = 10**6
 _MATLAB_NUMBERS = ("double", "single", "logical", "int", "uint")
 
 
@@ -60,7 +59,7 @@ class Variables:
         long_axes = tuple(size for size in shape if size != 1)
         if len(long_axes) > 1 and all(long_axes):
             self.arrays[name] = Array(long_axes, is_reversed, slabs)
-        elif 0 < math.prod(shape) <= _LONGEST_LIST:
+        elif 0 < math.prod(shape) <= MAX_STACKED_SCANS:
             values = np.concatenate([slab.ravel() for slab in slabs()])
             self.lists[name] = [str(value).removesuffix(".0") for value in values + 0]
 
@@ -133,6 +132,7 @@ def _of_mat(path: Path) -> Variables:
             continue
         if not variable.is_numeric:
             try:
+                check_expanded(path, variable.size)
                 found.lists[name] = _mat_list(file.load(name))
             except AttributeError, ValueError, LimitError:  # It holds something else than text.
                 found.unread.append(name)

@@ -8,11 +8,18 @@ from contextlib import closing
 from itertools import chain, dropwhile, islice
 from operator import itemgetter
 from pathlib import Path
+from typing import TextIO
 
 import numpy as np
 
 from connharm.errors import DataError
-from connharm.formats.access import MAX_NODES, check_nodes, opening
+from connharm.formats.access import (
+    MAX_EXPANDED_BYTES,
+    MAX_NODES,
+    check_expanded,
+    check_nodes,
+    opening,
+)
 from connharm.formats.delimited import (
     NOT_FINITE,
     is_number,
@@ -68,7 +75,7 @@ def read_wide_table(path: Path, edge_order: str | None, scratch: Path | None) ->
 def _cells(path: Path) -> Generator[tuple[str, list[str]]]:
     """Yield the delimiter and the cells of each row from the header on, but for empty ones."""
     with opening(path, is_streamed=True), path.open(encoding="utf-8-sig") as file:
-        filled = (line for line in file if line.strip(" \t,;\n\u00a0"))
+        filled = (line for line in _lines(path, file) if line.strip(" \t,;\n\u00a0"))
         lines = dropwhile(lambda line: line[0] == "#", filled)
         head = list(islice(lines, _HEADER_WITHIN))
         if not head:
@@ -82,6 +89,12 @@ def _cells(path: Path) -> Generator[tuple[str, list[str]]]:
         table = chain(head[start:], lines)
         for cells in csv.reader(table, delimiter=marks[start], skipinitialspace=True):
             yield marks[start], cells
+
+
+def _lines(path: Path, file: TextIO) -> Iterator[str]:
+    while line := file.readline(MAX_EXPANDED_BYTES + 1):
+        check_expanded(path, len(line))
+        yield line
 
 
 def _are_values(cells: list[str]) -> bool:
