@@ -1,16 +1,20 @@
 """Choosing the sessions, atlases and measure that a run asks for, and making their scans."""
 
 import logging
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from pathlib import PurePath
 from typing import Literal, NamedTuple
 
 from connharm.bids.datasets import (
     OutputLabels,
     note_renamed,
     output_labels,
+)
+from connharm.bids.datatypes import (
+    check_no_pool_drops_out,
+    choose_datatype,
+    datatype_of,
+    without_joined_runs,
 )
 from connharm.bids.discovery import (
     UNNAMED_ATLAS,
@@ -19,11 +23,9 @@ from connharm.bids.discovery import (
     find_nodes,
     find_series,
     note_empty_folders,
-    others_are_structural,
     unmatched_labels,
 )
 from connharm.bids.entities import (
-    DWI,
     FUNC,
     Entities,
     comparable,
@@ -44,7 +46,7 @@ from connharm.errors import (
     quoted,
 )
 from connharm.formats.connectome import MatrixSource
-from connharm.weights import AMOUNT, PROPERTY, WeightKind
+from connharm.weights import AMOUNT, PROPERTY
 
 logger = logging.getLogger(__name__)
 
@@ -78,10 +80,10 @@ def find_scans(query: Query) -> list[Selection]:
             query, measure=next(iter(read_filter(query.filter_file).named("meas")), None)
         )
     found = find_files(query)
-    datatype = _choose_datatype(found, query)
+    datatype = choose_datatype(found, query)
     files = [f for f in found if f.kind.datatype == datatype or f.dataset.pool == LISTED]
     if files:
-        _check_no_pool_drops_out(found, files)
+        check_no_pool_drops_out(found, files)
     others = {legal_label(f.kind.measure or "") for f in found if f.kind.datatype != datatype}
     if datatype == FUNC or not others:
         return _find_among(query, files, datatype)
@@ -92,35 +94,6 @@ def find_scans(query: Query) -> list[Selection]:
         raise NothingSelectedError(f"{error}\n{hint}") from None
     logger.info("%s", hint)
     return selections
-
-
-def _choose_datatype(files: list[ConnectomeFile], query: Query) -> str:
-    """Structural connectomes, unless there are none or the request is for functional ones."""
-    measures: dict[str, set[str]] = {DWI: set(), FUNC: set()}
-    for kind in {file.kind for file in files}:
-        measures[kind.datatype].add(comparable(kind.measure or ""))
-    if query.measure:
-        wanted = {comparable(name) for name in query.measure.split("=")}
-        is_asked_for = bool(wanted & measures[FUNC]) and not wanted & measures[DWI]
-    else:
-        is_asked_for = WeightKind.named(query.weight_kind or AMOUNT).is_signed
-    if not measures[FUNC] or (measures[DWI] and not is_asked_for):
-        return DWI
-    # One person's job must not turn functional because their tractography failed.
-    return DWI if query.participants and not is_asked_for and others_are_structural(query) else FUNC
-
-
-def _check_no_pool_drops_out(found: list[ConnectomeFile], kept: list[ConnectomeFile]) -> None:
-    pools = {file.dataset.pool for file in kept}
-    if lacking := {str(file.dataset.root) for file in found if file.dataset.pool not in pools}:
-        raise UsageError(
-            itemized(
-                "Structural and functional connectomes cannot be pooled, and these datasets have "
-                "only the sort that was not chosen:",
-                sorted(lacking),
-                "Leave them out of `derivatives`, or choose their `measure`.",
-            )
-        )
 
 
 def _find_among(query: Query, files: list[ConnectomeFile], datatype: str) -> list[Selection]:
@@ -143,33 +116,11 @@ def _find_among(query: Query, files: list[ConnectomeFile], datatype: str) -> lis
             measure=query.measure or next(iter(wanted.named("meas")), None),
         )
     if datatype == FUNC:
-        files = _without_joined_runs(files)
+        files = without_joined_runs(files)
     try:
         return _selections(query, files, labels, open_all="all" in query.atlases)
     except NothingSelectedError:  # Only files outside the sample may have it.
         return _selections(query, files, labels, open_all=True)
-
-
-def _without_joined_runs(files: list[ConnectomeFile]) -> list[ConnectomeFile]:
-    """XCP-D can write each run and also all runs joined, which would count the data twice."""
-    parts = defaultdict(list)
-    for file in files:
-        whole = [pair for pair in scan_entities(file.entities) if pair[0] not in ("run", "dir")]
-        place = file.dataset.name, file.person, file.entities.get("ses"), file.entities.get("desc")
-        parts[*place, file.kind, *whole].append(file)
-    chosen, joined = [], set()
-    for group in parts.values():
-        wholes = [file for file in group if not file.entities.keys() & {"run", "dir"}]
-        is_joined = wholes and len(group) - len(wholes) > 1
-        chosen += wholes if is_joined else group
-        joined |= {f"sub-{group[0].person}"} if is_joined else set()
-    if joined:
-        logger.info(
-            "Taking the joined runs of %s, and not the single ones too. For those, put "
-            '"run": "*" in `bids_filter_file`.',
-            quoted(sorted(joined)),
-        )
-    return chosen
 
 
 def _keep_people(
@@ -235,7 +186,7 @@ def _select(atlas: _Choice, query: Query, labels: OutputLabels, found: list[Seri
             weights=series.source(file),
             counts=_beside(file, counts.get(scan, [])),
             lengths=_beside(file, lengths.get(scan, [])),
-            datatype=_datatype(file, kind),
+            datatype=datatype_of(file, kind),
         )
         for scan, [(series, file)] in weights.items()
     ]
@@ -402,12 +353,6 @@ def _with_counts_or_without(measure: str, scans: list[Scan]) -> list[Scan]:
         measure,
     )
     return [replace(scan, counts=None) for scan in scans]
-
-
-def _datatype(file: ConnectomeFile, kind: WeightKind) -> str:
-    """Signed weights are taken for functional, unless they lie among diffusion data."""
-    is_elsewhere = kind.is_signed and DWI not in PurePath(file.path).parts[-3:-1]
-    return FUNC if is_elsewhere else file.kind.datatype
 
 
 def _note_left_out(
