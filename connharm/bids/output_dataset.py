@@ -151,6 +151,8 @@ def _with_sources(datasets: Iterable[Dataset], path: Path) -> bytes | None:
         "SourceDatasets": sources,
         "DatasetLinks": links,
     }
+    if known.get("Name") == "Harmonized structural connectomes":  # 0.1.0's, and not the user's.
+        ours["Name"] = defaults["Name"]
     fields = defaults | known | ours
     return None if fields == known else encode_json(fields)
 
