@@ -50,11 +50,12 @@ class ScanColumns:
         places = pd.Index(self._scans[SCAN]).get_indexer(rows[SCAN])
         wanted = {PERSON: PERSON, SESSION: SESSION, SITE: self._site}
         pairs = [(name, column) for name, column in wanted.items() if name not in rows]
-        for name, column in pairs + [(name, name) for name in self._used]:
+        # A table's own age and sex are those of the covariates with just these names.
+        pairs += [(name, name) for name in self._used if name not in KINDS or name not in rows]
+        for name, column in pairs:
             values = pd.Series(self._scans[column].array.take(places, allow_fill=True), rows.index)
-            if name not in rows or not values.equals(rows[name]):
-                name = unused_name(name, [*texts, *_RESERVED])
-                added[name], texts[name] = values, describe(column)
+            name = unused_name(name, [*texts, *_RESERVED])
+            added[name], texts[name] = values, describe(column)
         after = list(rows).index(SCAN) + 1
         parts = [rows.iloc[:, :after], pd.DataFrame(added, rows.index), rows.iloc[:, after:]]
         return Table(pd.concat(parts, axis=1), table.description, texts), list(added)
