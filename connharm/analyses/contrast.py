@@ -21,7 +21,7 @@ from connharm.analyses.inference import (
 from connharm.cohort import PERSON, SCAN, Cohort
 from connharm.design import Coding, people_of
 from connharm.design.columns import numbers_of
-from connharm.design.demographics import AGE, KINDS, column_of, default_terms
+from connharm.design.demographics import AGE, KINDS, TASK, column_of, default_terms
 from connharm.design.motion import motion_column, motion_of
 from connharm.design.terms import columns_of
 from connharm.errors import DataError, UsageError
@@ -67,7 +67,7 @@ def contrast(
 ) -> dict[str, Table]:
     """Test each graph measure for a group difference and for a group-by-age interaction.
 
-    The models control for age, its square and sex, where those columns exist and vary. Where a
+    The models control for age, its square, sex and task, where those exist and vary. Where a
     column holds head motion, the group difference is tested with that in the model too.
 
     Parameters
@@ -121,7 +121,7 @@ def _groups(
         raise UsageError(f"{option} names one level twice. Write COLUMN=CASE,CONTROL.")
     site_column, preserved = estimator.site, preserved_columns(estimator)
     # Chosen on the whole table, so that no selection of scans can change what age and sex are.
-    wanted = [PERSON, SCAN, *(column_of(scans, kind, preserved) for kind in KINDS)]
+    wanted = [PERSON, SCAN, TASK, *(column_of(scans, kind, preserved) for kind in KINDS)]
     others = scans[[name for name in wanted if name in scans and name != column]]
     moved = motion_column(scans)
     rows = (cases | controls) & rows_meeting(scans, subset)

@@ -27,7 +27,16 @@ from connharm.bids.participant_tables import (
 )
 from connharm.bids.scans import Dataset, Query, Scan
 from connharm.cohort import PERSON, SCAN, SESSION
-from connharm.design.demographics import AGE, KINDS, PER_YEAR, SEX, contenders, kind_of, unit_of
+from connharm.design.demographics import (
+    AGE,
+    KINDS,
+    PER_YEAR,
+    SEX,
+    TASK,
+    contenders,
+    kind_of,
+    unit_of,
+)
 from connharm.design.terms import is_diagnosis_like
 from connharm.errors import DataError, itemized
 from connharm.formats.access import read_json
@@ -130,9 +139,9 @@ def read_covariates(
     }
     if fold(site_column) not in (PERSON, SESSION, SCAN):
         _complete_site(columns, query, scans, site_column)
-    if "task" in needed and needed["task"] not in columns:
-        tasks = [dict(scan.entities).get("task") for scan in scans]
-        columns |= {needed["task"]: _Covariate(tasks, is_text=True)} if any(tasks) else {}
+    tasks = [dict(scan.entities).get(TASK) for scan in scans]
+    if any(tasks) and (TASK in needed or len(set(tasks)) > 1):
+        columns.setdefault(needed.get(TASK, TASK), _Covariate(tasks, is_text=True))
     filled = [name for name, column in columns.items() if any(column.values)]
     meant = [name for kind in KINDS if kind in needed for name in contenders(filled, kind, used)]
     _drop_or_refuse(columns, [*needed.values(), *meant])

@@ -194,12 +194,6 @@ def _select(atlas: _Choice, query: Query, labels: OutputLabels, found: list[Seri
     logger.info(
         "Atlas %s, measure %s: weights of the kind %r.", atlas.label, chosen.label, kind.name
     )
-    if len(tasks := {dict(scan.entities).get("task", "") for scan in scans}) > 1:
-        logger.warning(
-            "The scans are of the tasks %s, which are fitted together. Keep their differences by "
-            "adding task to `preserve`, or take one at a time with `bids_filter_file`.",
-            quoted(sorted(tasks)),
-        )
     if kind == PROPERTY:
         scans = _with_counts_or_without(chosen.label, scans)
     return Selection(atlas.label, chosen.label, kind, tuple(scans), find_nodes(chosen.series))

@@ -264,7 +264,8 @@ def _harmonization(add: Any) -> None:
         metavar="TERM",
         help="Biology to keep, such as sex, age^2, spline(age), group:age or category(code); "
         "participant_id for travelling subjects; or none. It replaces the default: age age^2 "
-        "sex, under those or their usual other names, such as age_at_scan and gender.",
+        "sex, under those or their usual other names, such as age_at_scan and gender, and task if "
+        "there are several.",
     )
     add(
         "--fit-on",

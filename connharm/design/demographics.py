@@ -1,4 +1,4 @@
-"""Which columns hold age and sex, under the names that real tables give them."""
+"""What is preserved by default: age and sex, under the names of real tables, and the task."""
 
 import re
 from collections.abc import Collection, Iterable
@@ -9,7 +9,7 @@ import pandas as pd
 from connharm.design.terms import DEFAULT_TERMS
 from connharm.errors import UsageError, quoted
 
-AGE, SEX = "age", "sex"
+AGE, SEX, TASK = "age", "sex", "task"
 KINDS = (AGE, SEX)
 PER_YEAR = {"year": 1.0, "month": 12.0, "week": 365.25 / 7, "day": 365.25}
 
@@ -76,10 +76,17 @@ def column_if_clear(scans: pd.DataFrame, kind: str, preserved: Collection[str] =
 
 
 def default_terms(scans: pd.DataFrame, preserved: Collection[str] = ()) -> list[str]:
-    """Age, its square and sex, where the table has any value for them."""
+    """Age, its square and sex, where the table has any value for them, and the task of several."""
     columns = {kind: column_of(scans, kind, preserved) for kind in KINDS}
     parts = (term.partition("^") for term in DEFAULT_TERMS)
-    return [f"{columns[kind]}{mark}{power}" for kind, mark, power in parts if columns[kind]]
+    terms = [f"{columns[kind]}{mark}{power}" for kind, mark, power in parts if columns[kind]]
+    return [*terms, TASK] if has_several_tasks(scans) else terms
+
+
+def has_several_tasks(scans: pd.DataFrame) -> bool:
+    """A column of numbers under that name is a score, and no BIDS task."""
+    is_text = TASK in scans and not pd.api.types.is_numeric_dtype(scans[TASK])
+    return is_text and scans[TASK].nunique() > 1
 
 
 def ages_of(scans: pd.DataFrame, preserved: Collection[str] = ()) -> np.ndarray:

@@ -12,7 +12,15 @@ from connharm.catalogue import CHECKS, DEFAULT_METHOD, METHODS
 from connharm.checks.sites import require_site_column
 from connharm.cohort import PERSON
 from connharm.design import rows_where
-from connharm.design.demographics import AGE, KINDS, column_if_clear, default_terms, unit_of
+from connharm.design.demographics import (
+    AGE,
+    KINDS,
+    TASK,
+    column_if_clear,
+    default_terms,
+    has_several_tasks,
+    unit_of,
+)
 from connharm.design.terms import DEFAULT_TERMS, columns_of, parse_condition
 from connharm.errors import quoted
 from connharm.methods import ConsistencyThreshold, Harmonizer, fit_masked, method_class
@@ -205,6 +213,12 @@ def threshold_of(settings: Mapping[str, Any]) -> ConsistencyThreshold:
 def _announce_demographics(options: Options, scans: pd.DataFrame) -> list[str]:
     """Log which columns stand for age and sex, and return those that the default terms lack."""
     not_found = []
+    named = [TASK] if options.preserve is None else columns_of(options.preserve)
+    if has_several_tasks(scans) and TASK not in named:
+        logger.warning(
+            "The scans are of several tasks, and `preserve` does not name task. Where the sites "
+            "differ in their tasks, part of the tasks' difference is removed."
+        )
     for kind in KINDS:
         column = column_if_clear(scans, kind, columns_of(options.preserve or ()))
         if column is None and options.preserve is None:

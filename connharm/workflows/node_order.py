@@ -53,7 +53,12 @@ class NodeOrder:
 
     def has_unassigned(self, connectome: Connectome) -> bool:
         is_plain = self.allows_unassigned and connectome.sized and connectome.labels is None
-        return is_plain and len(connectome.matrix) == len(self.labels) + 1
+        if not is_plain or len(connectome.matrix) != len(self.labels) + 1:
+            return False
+        # Every region loses streamlines, so that node reaches the most. Otherwise it is a region.
+        present = connectome.matrix > 0
+        reached = np.count_nonzero(present | present.T, axis=1) - present.diagonal()
+        return bool(reached[0] == reached.max())
 
     def arrange(self, connectome: Connectome, where: str) -> np.ndarray:
         """The matrix in this order."""

@@ -68,7 +68,7 @@ def test_both_lie_in_one_valid_output(study, out):
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-def test_the_task_can_be_preserved(tmp_path, out):
+def test_the_task_is_preserved_by_default(tmp_path, out):
     """One site has mostly the task, and the other mostly rest. The sites do not differ."""
     rows = ["participant_id\tsite"]
     for number in range(40):
@@ -77,11 +77,15 @@ def test_the_task_can_be_preserved(tmp_path, out):
         xcpd(tmp_path / "in", f"sub-{number:02}_task-{'nback' if is_task else 'rest'}", matrix)
         rows.append(f"sub-{number:02}\t{'AB'[number // 20]}")
     put(tmp_path / "in/participants.tsv", "\n".join(rows))
-    assert "fitted together" in run(tmp_path / "in", out, "group", *COMBAT, "--preserve", "task")
+    assert "does not name task" in run(tmp_path / "in", out, "group", *COMBAT, "--preserve", "none")
+    assert "Preserved: 'task'" in run(tmp_path / "in", out, "group", *COMBAT)
     wanted = put(tmp_path / "filter.json", '{"desc": "combat"}')
     cohort = load_cohort(tmp_path / "in", derivatives=out, bids_filter_file=wanted)
     is_task = cohort.scans["scan_id"].str.endswith("nback")
     assert cohort.edges[is_task].mean() - cohort.edges[~is_task].mean() == pytest.approx(0.2, 0.08)
+    cohort = load_cohort(tmp_path / "in")
+    fitted = ComBat(kind=cohort.kind).fit_transform(cohort.edges, covariates=cohort.scans)
+    assert fitted[is_task].mean() - fitted[~is_task].mean() == pytest.approx(0.2, 0.08)
 
 
 def test_a_model_from_python_brings_its_kind(study, tmp_path, out):
