@@ -61,6 +61,7 @@ CHECKS = {
     "triangle": "a triangular matrix had stray cells in its other half",
     "node-order": "a site’s connectomes did not resemble the others’",
     "units": "a site’s weights were on another scale than the others’",
+    "zeros": "many signed weights were exactly 0, as after thresholding",
     "duplicates": "the same matrix occurred more than once",
     "age": "some ages were not plausible",
     "sex": "the sites coded sex differently",

@@ -76,7 +76,9 @@ class Cohort:
         scikit-learn splitter or scorer.
         """
         edges = pd.DataFrame(np.asarray(self.edges), index=self.scans.index)
-        return pd.concat([self.scans, edges], axis=1)
+        frame = pd.concat([self.scans, edges], axis=1)
+        frame.attrs["kind"] = self.kind
+        return frame
 
     def select(self, rows: np.ndarray) -> Cohort:
         """The cohort of the scans given by a mask or by positions."""
@@ -141,3 +143,12 @@ def symmetrized(matrices: np.ndarray) -> np.ndarray:
     # The empty triangle may hold zeros, or NaN.
     has_upper, has_lower = ((abs(half) > 0).any(axis=-1, keepdims=True) for half in (upper, lower))
     return np.where(has_upper & has_lower, upper / 2 + lower / 2, np.where(has_lower, lower, upper))
+
+
+def mark_silent_regions(matrix: np.ndarray) -> None:
+    """nilearn writes zeros for a region without signal. In a sparse matrix they may be values."""
+    has_value = np.abs(matrix) > 0
+    silent, others = ~has_value.any(axis=1), has_value.any(axis=1).sum()
+    if has_value.sum() > others * (others - 1) / 2:
+        matrix[silent] = matrix[:, silent] = np.nan
+        np.fill_diagonal(matrix, 0)

@@ -6,8 +6,8 @@ import numpy as np
 
 from connharm.errors import UsageError, choices
 
-# The strongest correlation that is modelled, since Fisher's z of 1 is infinite.
-STRONGEST_CORRELATION = 1 - 1e-7
+# Beyond this, two regions share a time series, and Fisher's z would outweigh all other scans.
+STRONGEST_CORRELATION = 0.9999
 
 
 @dataclass(frozen=True)
@@ -73,9 +73,9 @@ class WeightKind:
         return np.nan_to_num(np.abs(weights)) if self.is_signed else weights
 
     def modelled(self, weights: np.ndarray) -> np.ndarray:
-        """The weights as a method gets them."""
+        """The weights as a method gets them, for whom a perfect correlation is missing."""
         if self.is_correlation:
-            return np.arctanh(weights.clip(-STRONGEST_CORRELATION, STRONGEST_CORRELATION))
+            return np.arctanh(np.where(abs(weights) < STRONGEST_CORRELATION, weights, np.nan))
         return weights
 
     def restored(self, values: np.ndarray) -> np.ndarray:
@@ -84,7 +84,9 @@ class WeightKind:
 
     def evened(self, weights: np.ndarray) -> np.ndarray:
         """The weights on a scale on which they are near normal, for comparing and predicting."""
-        return np.sqrt(weights) if self.is_amount else self.modelled(weights)
+        if self.is_correlation:
+            return np.arctanh(weights.clip(-STRONGEST_CORRELATION, STRONGEST_CORRELATION))
+        return np.sqrt(weights) if self.is_amount else weights
 
 
 AMOUNT = WeightKind("amount", is_amount=True)

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple, NoReturn
 
 import numpy as np
@@ -21,6 +21,8 @@ from connharm.wording import counted, number, percent
 
 # Even directed tractography finds most edges from both ends.
 LEAST_MUTUAL = 0.25
+# Correlations that were saved with two decimals have about 2% of zeros.
+MOST_ZEROS = 0.05
 # Copies agree this closely even if they were saved with five digits. Rescans differ by percents.
 SAME_WEIGHTS = 1e-4
 # With fewer different weights and fewer connections, two scans can be equal by chance.
@@ -77,6 +79,24 @@ def check_triangles(
         ),
         "Set these to 0, or save the whole symmetric matrix.",
     )
+
+
+def check_zeros(edges: EdgeArray) -> Iterator[Failure]:
+    """Fail if signed weights were thresholded. Edges that are 0 in all scans stay so anyway."""
+    zeros = reduce(np.add, map_scan_blocks(_zeros_per_edge, edges))
+    zeros = zeros[zeros < len(edges)]
+    if len(zeros) and (share := zeros.mean() / len(edges)) > MOST_ZEROS:
+        yield Failure(
+            "zeros",
+            f"{percent(share)} of the weights are exactly 0, as after thresholding. In signed "
+            "weights a zero is a value, so harmonizing would turn these into connections.",
+            "Harmonize the unthresholded matrices, and threshold them afterwards. Or write n/a in "
+            "place of the zeros, which then stay missing.",
+        )
+
+
+def _zeros_per_edge(block: np.ndarray) -> np.ndarray:
+    return np.count_nonzero(block == 0, axis=0)
 
 
 class Traits(NamedTuple):

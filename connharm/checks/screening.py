@@ -17,6 +17,7 @@ from connharm.checks.scans import (
     Traits,
     check_batches,
     check_duplicates,
+    check_zeros,
     failed_scans,
     lone_failures,
     require_weights,
@@ -102,6 +103,7 @@ class Screening:
             ]
         failures = [
             *(check_batches(scans, design, traits) if can_fail else ()),
+            *(check_zeros(cohort.edges) if cohort.weight_kind.is_signed else ()),
             *check_node_order(profiles, self.baseline, cohort.nodes["label"].tolist()),
             *check_units(profiles, self.baseline, cohort.weight_kind),
             *(

@@ -236,7 +236,8 @@ def _harmonization(add: Any) -> None:
         type=values.number(0, 1, above=True),
         metavar="P",
         help="Keep this share of all possible edges, by lowest coefficient of variation over the "
-        f"scans; 1 keeps all. Default: {DEFAULT_CONSISTENCY}, and 1 for signed weights.",
+        f"scans; 1 keeps all. Default: {DEFAULT_CONSISTENCY}, and 1 for signed weights and "
+        "for a property without counts.",
     )
     add(
         "--mask-rule",

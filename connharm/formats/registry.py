@@ -7,7 +7,7 @@ import numpy as np
 
 from connharm.checks.failure import Failure
 from connharm.checks.scans import check_triangles
-from connharm.cohort import symmetrized, to_matrices
+from connharm.cohort import mark_silent_regions, symmetrized, to_matrices
 from connharm.errors import DataError
 from connharm.formats.access import check_shape, opening
 from connharm.formats.binary import npz_contents, read_gifti, read_hdf5, read_npy, read_npz
@@ -90,17 +90,8 @@ def read_connectome(source: MatrixSource, kind: WeightKind = AMOUNT) -> Connecto
         failures = tuple(check_triangles(matrix, str(source), labels))
         matrix = to_matrices(symmetrized(matrix))
     if kind.is_signed:
-        _mark_silent_regions(matrix)
+        mark_silent_regions(matrix)
     return Connectome(matrix, labels, stored.sized, failures)
-
-
-def _mark_silent_regions(matrix: np.ndarray) -> None:
-    """nilearn writes zeros for a region without signal. In a sparse matrix they may be values."""
-    has_value = np.abs(matrix) > 0
-    silent, others = ~has_value.any(axis=1), has_value.any(axis=1).sum()
-    if has_value.sum() > others * (others - 1) / 2:
-        matrix[silent] = matrix[:, silent] = np.nan
-        np.fill_diagonal(matrix, 0)
 
 
 def _read_file(source: MatrixSource) -> Connectome:

@@ -224,7 +224,7 @@ class Harmonizer(EdgeTransformer, ABC):
         for outside in self.outside_range(scans):
             logger.warning("%s: %s", self.name, outside.text)
         try:
-            return shaped_like(X, stacked(blocks, like=edges))
+            return shaped_like(X, covariates, stacked(blocks, like=edges))
         except _BadWeightError:
             refuse_bad_weights(edges, scans, self.weight_kind)
 
@@ -327,6 +327,7 @@ class Harmonizer(EdgeTransformer, ABC):
             "census": self.site_counts_,
             "diagnoses": self.diagnoses_,
             "is_fraction": self.is_fraction_,
+            "features": self.features_,
             "sexes": self.sexes_,
             "magnitudes": self.baseline_.magnitudes,
             "unlike_sites": self.baseline_.unlike,
@@ -354,6 +355,7 @@ class Harmonizer(EdgeTransformer, ABC):
         model.site_counts_ = header["census"]
         model.diagnoses_ = header["diagnoses"]
         model.is_fraction_ = header["is_fraction"]
+        model.features_ = header["features"]
         model.sexes_ = header["sexes"]
         magnitudes = {site: Magnitude(*values) for site, values in header["magnitudes"].items()}
         model.baseline_ = Baseline(arrays.pop("ranks"), magnitudes, header["unlike_sites"])
@@ -381,7 +383,10 @@ class Harmonizer(EdgeTransformer, ABC):
         edges = np.ascontiguousarray(select(block, None, self.active_))
         # What overflows is limited or refused below, and what an absent edge gives is not used.
         with np.errstate(over="ignore", invalid="ignore"):
-            adjusted = kind.restored(self._adjust(kind.modelled(edges), design))
+            values = kind.modelled(edges)
+            adjusted = kind.restored(self._adjust(values, design))
+        if kind.is_correlation:
+            np.copyto(adjusted, edges, where=np.isnan(values))
         if (limit := self.limit) is not None:
             np.minimum(adjusted, np.maximum(edges, limit[self.active_]), out=adjusted)
         if design.reference is not None:

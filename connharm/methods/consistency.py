@@ -82,9 +82,9 @@ class ConsistencyThreshold(EdgeTransformer):
         check_is_fitted(self, "mask_")
         edges, scans = self._unpack(X, covariates, fitting=False)
         masked = np.asarray(edges) * self.mask_
-        if is_joint_frame(X):
-            return pd.concat([scans, pd.DataFrame(masked, index=scans.index)], axis=1)
-        return shaped_like(X, masked)
+        if is_joint_frame(X, covariates):
+            return self._cohort(masked, scans).to_frame()
+        return shaped_like(X, covariates, masked)
 
     def mask_of(self, cohort: Cohort, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         """The mask that these scans of a cohort give, from the counts if it has any.

@@ -108,7 +108,7 @@ class EdgeSummary:
         """Summarise the marked ``rows``, and stop at a weight that its kind cannot have."""
         order = np.argsort(design.person_at_site, kind="stable")
         count = partial(_count_edges, order, design.person_at_site, design.site, len(design.sites))
-        count = partial(_count_signed, count) if kind.is_signed else count
+        count = partial(_count_signed, kind, count) if kind.is_signed else count
         blocks = map_edge_blocks(count, select(edges, rows, None))
         lowest, highest, total, present, people = joined(blocks)
         if not (np.isfinite(total).all() and kind.allows(np.array([lowest, highest]))):
@@ -128,9 +128,9 @@ class EdgeSummary:
         )
 
 
-def _count_signed(count: Callable, block: np.ndarray) -> tuple[np.ndarray, ...]:
+def _count_signed(kind: WeightKind, count: Callable, block: np.ndarray) -> tuple[np.ndarray, ...]:
     """As `_count_edges`, where NaN is missing. The total is that of the weights' sizes."""
-    counts = count(~np.isnan(block) * 1.0)[3:]
+    counts = count(~np.isnan(kind.modelled(block)) * 1.0)[3:]
     return np.fmin.reduce(block), np.fmax.reduce(block), np.nansum(abs(block), axis=0), *counts
 
 

@@ -7,11 +7,17 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.utils.validation import validate_data
 
 from connharm.checks.failure import enforce
 from connharm.checks.scans import check_triangles, refuse_bad_weights
-from connharm.cohort import PERSON, SCAN, Cohort, symmetrized, to_matrices
+from connharm.cohort import (
+    Cohort,
+    is_triangle,
+    mark_silent_regions,
+    symmetrized,
+    to_edges,
+    to_matrices,
+)
 from connharm.design.columns import scan_name
 from connharm.errors import DataError, ModelError, UsageError, quoted
 from connharm.runtime.blocks import EdgeArray
@@ -28,6 +34,8 @@ class EdgeTransformer(TransformerMixin, BaseEstimator):
     accept: Sequence[str]
     kind: str
     n_features_in_: int
+    # The columns of the fitted DataFrame, if they had names.
+    features_: list[str] | None = None
 
     @property
     def weight_kind(self) -> WeightKind:
@@ -41,12 +49,12 @@ class EdgeTransformer(TransformerMixin, BaseEstimator):
 
     def _unpack(self, X: Any, covariates: Any, fitting: bool) -> tuple[EdgeArray, pd.DataFrame]:
         """The edges, (scans, edges), and a table with as many rows."""
-        if is_joint_frame(X):
+        if isinstance(X, pd.DataFrame) and self.weight_kind.is_amount:
+            _require_amounts(X.attrs.get("kind", AMOUNT.name))
+        if is_joint_frame(X, covariates):
             numbered = sorted(name for name in X if not isinstance(name, str))
             covariates = X.drop(columns=numbered) if covariates is None else covariates
             X = X[numbered]
-        elif isinstance(X, pd.DataFrame):
-            validate_data(self, X, reset=fitting, skip_check_array=True)
         edges = X if isinstance(X, DiskArray) else _as_edges(X, self.weight_kind)
         scans = pd.DataFrame(index=range(len(edges))) if covariates is None else covariates
         scans = scans if isinstance(scans, pd.DataFrame) else pd.DataFrame(scans)
@@ -62,7 +70,12 @@ class EdgeTransformer(TransformerMixin, BaseEstimator):
             failures = (check_triangles(matrix, scan_name(scans, row)) for row, matrix in matrices)
             enforce(chain.from_iterable(failures), as_list(self.accept))
         if fitting:
-            self.n_features_in_ = edges.shape[1]
+            self.n_features_in_, self.features_ = edges.shape[1], _features_of(X)
+        elif self.features_ and (features := _features_of(X)) and features != self.features_:
+            raise ModelError(
+                "The table has other columns than the fitted one, or has them in another order. "
+                f"Pass {quoted(self.features_, 4)}, as with X[model.features_]."
+            )
         elif edges.shape[1] != self.n_features_in_:
             raise ModelError(
                 f"The model was fitted on {self.n_features_in_} edges, and these scans have "
@@ -81,10 +94,24 @@ class EdgeTransformer(TransformerMixin, BaseEstimator):
         return Cohort(edges, scans, nodes, counts=counts, kind=self.weight_kind.name)
 
 
+def _require_amounts(kind: str) -> None:
+    if kind != AMOUNT.name:
+        raise UsageError(f"These weights are no amounts of streamlines. Give `kind={kind!r}`.")
+
+
+def _features_of(X: Any) -> list[str] | None:
+    if not isinstance(X, pd.DataFrame) or X.columns.equals(pd.RangeIndex(X.shape[1])):
+        return None
+    return [str(name) for name in X]
+
+
 def _require_same_order(index: pd.Index, scans: pd.DataFrame) -> None:
     """Rows are matched by position. Where labels say otherwise, either could be what was meant."""
-    keys = [scans.index, *(pd.Index(scans[name]) for name in (SCAN, PERSON) if name in scans)]
-    if not any(map(index.equals, keys)) and any(set(index) == set(key) for key in keys):
+    if index.equals(scans.index):
+        return
+    columns = [_labels(column) for _, column in scans.items() if column.dtype.kind != "f"]
+    keys = _levels(scans.index) + columns
+    if any(labels not in keys and sorted(labels) in map(sorted, keys) for labels in _levels(index)):
         raise DataError(
             "The weights and the covariates have the same row labels in different orders. If the "
             "labels are right, reorder the covariates by them, as with covariates.loc[X.index]. "
@@ -92,17 +119,28 @@ def _require_same_order(index: pd.Index, scans: pd.DataFrame) -> None:
         )
 
 
+def _levels(index: pd.Index) -> list[list[str]]:
+    return [_labels(index.get_level_values(level)) for level in range(index.nlevels)]
+
+
+def _labels(values: pd.Index | pd.Series) -> list[str]:
+    return [str(value).removeprefix("sub-") for value in values]
+
+
 def as_list(names: str | Sequence[str]) -> list[str]:
     return names.split() if isinstance(names, str) else list(names)
 
 
-def is_joint_frame(X: Any) -> bool:
-    return isinstance(X, pd.DataFrame) and X.columns.inferred_type == "mixed-integer"
+def is_joint_frame(X: Any, covariates: Any) -> bool:
+    """Whether it has covariates beside numbered edges, and not partly numbered features."""
+    if not isinstance(X, pd.DataFrame) or X.columns.inferred_type != "mixed-integer":
+        return False
+    return covariates is None or any(isinstance(name, str) and name in covariates for name in X)
 
 
-def shaped_like(X: Any, edges: EdgeArray) -> Any:
+def shaped_like(X: Any, covariates: Any, edges: EdgeArray) -> Any:
     """Return matrices where matrices were given, and a table of features as that table."""
-    if isinstance(X, pd.DataFrame) and not is_joint_frame(X):
+    if isinstance(X, pd.DataFrame) and not is_joint_frame(X, covariates):
         # A property's missing values come back as they were written: as NaN, or as 0.
         return pd.DataFrame(edges, X.index, X.columns).mask(X.isna().to_numpy())
     return edges if isinstance(edges, DiskArray) or np.ndim(X) == 2 else to_matrices(edges)
@@ -124,10 +162,21 @@ def _as_edges(X: Any, kind: WeightKind) -> np.ndarray:
         if kind.impossible(array)[:, off_diagonal].any():
             # Averaging the triangles could hide it.
             refuse_bad_weights(array[:, off_diagonal], pd.DataFrame(), kind)
-        return symmetrized(array)
+        return _without_silent_regions(symmetrized(array), kind.is_signed)
     if array.ndim != 2 or not array.size:
         raise DataError(
             f"Expected (scans, edges) or (scans, nodes, nodes), and got the shape {array.shape}. "
             "For a single scan, add a first axis: matrix[None]."
         )
-    return array
+    return _without_silent_regions(array, kind.is_correlation and is_triangle(array.shape[1]))
+
+
+def _without_silent_regions(edges: np.ndarray, applies: bool) -> np.ndarray:
+    """Make regions of zeros missing, as they are in a file."""
+    if not applies or edges.all():
+        return edges
+    edges = edges.copy()
+    for row in np.flatnonzero(~edges.all(axis=1)):
+        mark_silent_regions(matrix := to_matrices(edges[row]))
+        edges[row] = to_edges(matrix)
+    return edges

@@ -115,9 +115,10 @@ def load_and_fit(
 def fit_models(loaded: Loaded, names: list[str]) -> tuple[Loaded, dict[str, Harmonizer]]:
     """Check the cohort, and fit each method on its consistent edges."""
     options, cohort = loaded.plan.options, loaded.cohort
+    # The steadiest FA is the highest, so a mask by the values would drop the affected edges.
+    has_amounts = cohort.weight_kind.is_amount or cohort.counts is not None
     masking = {
-        "consistency": options.consistency
-        or (1.0 if cohort.weight_kind.is_signed else DEFAULT_CONSISTENCY),
+        "consistency": options.consistency or (DEFAULT_CONSISTENCY if has_amounts else 1.0),
         "mask_rule": options.mask_rule or DEFAULT_MASK_RULE,
         "mask_on": options.mask_on,
     }

@@ -9,7 +9,7 @@ import statsmodels.api as sm
 
 import connharm
 from connharm import ComBat, ConsistencyThreshold, GammaGLM, Hurdle, to_matrices
-from connharm.errors import DataError, UsageError
+from connharm.errors import DataError, ModelError, UsageError
 from connharm.evaluation import evaluate
 from connharm.methods import METHODS, fit_cohort, method_class
 from tests.cohorts import REFERENCE, load_packed
@@ -206,3 +206,53 @@ def test_the_evaluation_sees_site_effects_go_and_takes_no_gap_for_one(kind):
         assert not tables["siteweights"].rows["zeroed_edges"].any()
     assert figures[0]["before"] < 0.62 and figures[0]["after"] < 0.62
     assert figures[1]["before"] > 0.95 and figures[1]["after"] < 0.7
+
+
+@pytest.mark.parametrize("method", [name for name, kind in SERVED if kind == "correlation"])
+def test_a_perfect_correlation_is_kept_and_moves_no_other(method):
+    given, edge = weights_of("correlation"), PRESENT.mean(axis=0).argmax()
+    perfect, estimator = given.copy(), method_class(method)(kind="correlation")
+    given[0, edge], perfect[0, edge] = np.nan, 1
+    expected, found = (estimator.fit_transform(each, covariates=SCANS) for each in (given, perfect))
+    expected[0, edge] = 1
+    np.testing.assert_allclose(found, expected, atol=1e-9)
+
+
+def test_zeros_in_correlations_are_a_silent_region_or_a_threshold():
+    matrices = to_matrices(np.tanh(np.nan_to_num(weights_of("correlation"), nan=0.1)))
+    matrices[3, 5] = matrices[3, :, 5] = 0
+    estimator = ComBat(kind="correlation")
+    assert np.isnan(estimator.fit_transform(matrices, covariates=SCANS)).sum() == 30
+    edges = connharm.to_edges(matrices)
+    assert np.isnan(estimator.fit_transform(edges, covariates=SCANS)).sum() == 15
+    assert not np.isnan(edges).any()
+    with pytest.raises(DataError, match="exactly 0, as after thresholding"):
+        estimator.fit(matrices.clip(0), covariates=SCANS)
+
+
+def test_a_table_keeps_its_columns_and_a_saved_model_refuses_others(tmp_path):
+    table = pd.DataFrame(weights_of("property")[:, :5], columns=[1001, 1002, 1003, "left", "right"])
+    model = Hurdle(kind="property").fit(table, covariates=SCANS)
+    model.save(tmp_path / "model.npz")
+    for each in (model, connharm.load_model(tmp_path / "model.npz")):
+        assert each.transform(table, covariates=SCANS).columns.equals(table.columns)
+        with pytest.raises(ModelError, match="in another order"):
+            each.transform(table[[1001, 1002, 1003, "right", "left"]], covariates=SCANS)
+
+
+def test_shuffled_covariates_are_noticed_under_any_label():
+    people = SCANS["participant_id"]
+    covariates = SCANS[["site", "age"]].assign(subject=people)
+    for index in (people.str.removeprefix("sub-"), pd.MultiIndex.from_arrays([SITE, people])):
+        table = pd.DataFrame(weights_of("property")[:, :5], index)
+        model = ComBat(kind="property").fit(table, covariates=covariates)
+        with pytest.raises(DataError, match="different orders"):
+            model.transform(table, covariates=covariates[::-1].reset_index(drop=True))
+
+
+def test_a_cohorts_frame_is_not_taken_for_amounts():
+    frame = replace(COUNTS, edges=weights_of("property"), kind="property").to_frame()
+    masked = ConsistencyThreshold(kind="property").fit_transform(frame)
+    for each in (frame.iloc[5:], masked):
+        with pytest.raises(UsageError, match="`kind='property'`"):
+            Hurdle().fit(each)

@@ -97,7 +97,7 @@ def functional(functional_study):
 @pytest.fixture(scope="module")
 def anisotropy(tmp_path_factory):
     study = study_of(anisotropies(), tmp_path_factory.mktemp("fa") / "study")
-    settings = "--consistency", "1", "--method", "combat"
+    settings = "--method", "combat"
     return group_run(study, study.parent / "out", *options(study, "property"), *settings, *ANALYSES)
 
 
@@ -117,6 +117,10 @@ def test_a_functional_report_speaks_of_functional_connectomes(functional):
     for phrase in ("Fisher’s z", "Only present values", "Sporns, 2011", "Grey is missing"):
         assert phrase in text
     assert "Head motion by site" in text and "d, given motion" in text
+
+
+def test_fa_without_counts_keeps_every_edge(anisotropy):
+    assert not anisotropy.record["has_counts"] and anisotropy.record["edges"]["kept"] == 45
 
 
 def test_a_report_of_fa_speaks_of_no_dropping(anisotropy):
