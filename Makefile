@@ -11,7 +11,7 @@ demo: $(VENV)/.base
 	@$(BIN)/connharm-demo demo
 
 test: $(VENV)/.test
-	$(BIN)/pytest --numprocesses 2 --dist loadfile
+	$(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .

@@ -4,13 +4,16 @@ import contextlib
 import hashlib
 import io
 import json
+import pickle
 import sys
 from dataclasses import replace
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
 
 from connharm.cli.main import main
+from connharm.report.plots.canvas import export
 from connharm.simulate import simulate_cohort
 from tests.producers import write_bids
 
@@ -19,11 +22,23 @@ QUICK = ("--evaluation", "none", "--method", "gamma-glm")
 STATISTICAL = ("hurdle", "gamma-glm", "combat", "covbat", "log-combat", "log-covbat")
 
 
+_pictures = {}
+
+
+def _export_once(task):
+    """Most runs draw the same figures of the same small cohort, which takes half of their time."""
+    key = hashlib.sha256(pickle.dumps(task)).digest()
+    if key not in _pictures:
+        _pictures[key] = export(task)
+    return _pictures[key]
+
+
 def call(*arguments):
-    """The exit code and the log of a run in this process."""
+    """The exit code and the log of a run in this process. One that names its workers is as is."""
     log = io.StringIO()
     workers = () if "--nprocs" in arguments else ("--nprocs", "1")
-    with contextlib.redirect_stderr(log):
+    draw = _export_once if workers and "--scheduler" not in arguments else export
+    with contextlib.redirect_stderr(log), patch("connharm.report.group_page.export", draw):
         return main([*map(str, arguments), *workers]), log.getvalue()
 
 

@@ -1,8 +1,16 @@
 """Cohorts that tests throughout the suite share."""
 
+import gc
+
 import pytest
 
 from tests.cohorts import REAL, REFERENCE, load_packed, simulate_sparse_cohort
+
+
+def pytest_collection_finish():
+    """As the command does: searching the libraries' objects for cycles is slow, and finds none."""
+    gc.freeze()
+    gc.set_threshold(200_000)
 
 
 @pytest.fixture(scope="session")
