@@ -23,7 +23,7 @@ from connharm.bids.datasets import (
 )
 from connharm.bids.entities import DWI, comparable, entities_in, legal_label, without_prefix
 from connharm.bids.listed_files import LISTED, listed_files
-from connharm.bids.measures import UNNAMED_MEASURE, Producer, names_other_than_amount
+from connharm.bids.measures import UNNAMED_MEASURE, Producer, measure_in
 from connharm.bids.participant_tables import (
     read_people_sheet,
 )
@@ -320,9 +320,9 @@ def _contents(files: list[ConnectomeFile], open_all: bool) -> list[Content]:
 
 
 def _vouched(content: Content) -> Content:
-    """A file's only variable may have any name, so only a plain one counts as its measure."""
-    is_plain = content.key is not None or names_other_than_amount(content.measure or "")
-    return content if is_plain else content._replace(measure=None)
+    """A file's only variable may have any name, so only a telling one counts as its measure."""
+    is_telling = content.key is not None or measure_in(content.measure or "")
+    return content if is_telling else content._replace(measure=None)
 
 
 def find_nodes(series: list[Series]) -> pd.DataFrame | None:

@@ -2,13 +2,12 @@
 
 import logging
 import os
-import re
 from collections.abc import Iterator
 from pathlib import Path, PurePath
 
 from connharm.bids.datasets import absolute
 from connharm.bids.entities import entities_in
-from connharm.bids.measures import measure_among
+from connharm.bids.measures import Producer, kind_of, measure_in, words_of
 from connharm.bids.participant_tables import (
     BLANKS,
     ENTITY_COLUMNS,
@@ -34,6 +33,7 @@ logger = logging.getLogger(__name__)
 # The dataset of the files that a table lists.
 LISTED = "listed"
 _MEASURE_OF_COLUMN = {"lengths": "meanlength", "counts": "count"}
+_NAMING_FOLDERS = 3
 
 
 def listed_files(sheet: Sheet, bids_dir: Path, by_name: bool) -> list[ConnectomeFile]:
@@ -57,17 +57,19 @@ def listed_files(sheet: Sheet, bids_dir: Path, by_name: bool) -> list[Connectome
         path.rpartition(os.sep)[0] for c in (paths, *other_paths.values()) for path in c if path
     }
     dataset = Dataset(LISTED, Path(os.path.commonpath([f or os.sep for f in folders])), pool=LISTED)
-    words = (set(re.split(r"[\W_]+", PurePath(path).stem)) for path in paths if path)
-    named = measure_among(set.intersection(*words))
+    rows = list(row_entities(sheet))
+    named = _loose_measures(
+        paths, [row.get("sub", "") for row in rows], absolute(sheet.path).parent
+    )
     files, unlisted = [], []
-    for row, entities in enumerate(row_entities(sheet)):
+    for row, entities in enumerate(rows):
         if not paths[row]:
             unlisted.append(entities.get("sub", ""))
             continue
         if "sub" not in entities:
             raise DataError(f"{sheet.path}: the row of {paths[row]!r} has no id. Give it one.")
         kind = _listed_kind(paths[row], entities)
-        kind = kind._replace(measure=kind.measure or named)
+        kind = kind._replace(measure=kind.measure or named[row])
         files.append(ConnectomeFile(paths[row], dataset, entities["sub"], entities, kind))
         for measure, column in other_paths.items():
             if column[row]:
@@ -79,6 +81,35 @@ def listed_files(sheet: Sheet, bids_dir: Path, by_name: bool) -> list[Connectome
     if unlisted:
         logger.warning("%s lists no file for %s.", sheet.path, quoted(unlisted))
     return files
+
+
+def _loose_measures(paths: list[str], people: list[str], table_folder: Path) -> list[str | None]:
+    """The measure that each file's name gives, or else its nearest folders' below the table's.
+
+    A word that only some files have may be a diagnosis or a site, so it must be unambiguous.
+    """
+    for folders in (0, _NAMING_FOLDERS):
+        names = [
+            _words(path, person, table_folder, folders) if path else {}
+            for path, person in zip(paths, people, strict=True)
+        ]
+        first, *others = [words for words, path in zip(names, paths, strict=True) if path]
+        shared = [word for key, word in first.items() if all(key in words for words in others)]
+        if measure := measure_in("_".join(shared)):
+            return [measure] * len(paths)
+        own = [measure_in("_".join(words.values())) for words in names]
+        if any(plain := [name if name and kind_of(name, Producer.USER) else None for name in own]):
+            return plain
+    return [None] * len(paths)
+
+
+def _words(path: str, person: str, table_folder: Path, folders: int) -> dict[str, str]:
+    """The words at the end of a path, but for the person's id, by their lower case."""
+    relative = PurePath(os.path.relpath(path, table_folder))
+    parts = [*relative.parent.parts, relative.stem]
+    ids = ("sub", person.lower())
+    words = words_of("_".join(parts[-1 - folders :]))
+    return {word.lower(): word for word in words if word.lower() not in ids}
 
 
 def _listed_paths(sheet: Sheet, position: int, bids_dir: Path) -> list[str]:
@@ -115,7 +146,9 @@ def _listed_kind(path: str, given: dict[str, str]) -> FileKind:
             )
         return FileKind("text", given.get("atlas"), given.get("meas"))
     described = FileName(name, ("dwi", *folders[-2:]), entities_in(name))
-    kind = recognise(described) or FileKind(described.format, measure=described.measure)
+    kind = recognise(described) or FileKind(
+        described.format, None, described.measure, described.namer
+    )
     if "meas" in given:
         kind = kind._replace(measure=given["meas"], producer=None)
     return kind._replace(atlas=given.get("atlas", kind.atlas))

@@ -1,12 +1,14 @@
 """What the name of a measure says: its kind of weight, and which other measures go with it.
 
-Only whole names are known. Guessing from a part would take a neurite density for a count.
+A kind is known only if every word of the name is: `mean_FA` has one, and `count_FA_0.2` has none.
+A loose name, such as a file's, names a measure if any word of it hints at other weights than
+amounts. So a mixed or doubtful name ends in a question, and one without a hint in an amount.
 """
 
 import re
 from collections.abc import Iterable
 from enum import Enum, auto
-from functools import cache
+from functools import cache, lru_cache
 
 from connharm.bids.entities import comparable
 from connharm.weights import AMOUNT, CORRELATION, PROPERTY, SIGNED, WeightKind
@@ -17,12 +19,16 @@ UNNAMED_FUNCTIONAL_MEASURE = "functional"
 
 
 class Producer(Enum):
-    """The producers that have names of their own for their measures."""
+    """The producers that have names of their own for their measures.
+
+    `USER` stands for a name that was not declared as a measure's, such as a variable's.
+    """
 
     CONNECTOFLOW = auto()
     CONNECTOME_MAPPER = auto()
     DSI_STUDIO = auto()
     MICAPIPE = auto()
+    USER = auto()
 
 
 # All patterns are of names in their `comparable` form.
@@ -38,7 +44,7 @@ _AMOUNT = (
 )
 _LENGTH = r"lengths?(?:mm)?|len"
 _SCALAR = (
-    r"g?fa|[mar]d|adc|[mar]k|kfa|n?qa|n?rdi\w*|f?icvf|f?isovf|fiso|odi?|ndi|fw|afd(?:fixel|total)?"
+    r"g?fa|[mar]d|adc|[mar]k|kfa|n?qa|n?rdi(?:\d+l?)?|f?icvf|f?isovf|fiso|odi?|ndi|fw|afd(?:fixel|total)?"
     r"|nufo|rt[oap]p|msd|mtr|mtsat|ihmt(?:r|sat)?|r[12](?:star)?|qt[12]|mwf|gratio|myelin"
     r"|neuritedensity|fractionalanisotropy|(?:mean|axial|radial)diffusivity"
 )
@@ -49,17 +55,31 @@ _SIGNED = (
     rf"(?:{_CORRELATION})?(?:fishers?z|rtoz|z|zscores?)(?:{_CORRELATION})?"
     r"|(?:sparse|inverse)*(?:covariance|precision)|tangent"
 )
-# A mean of counts, or a count scaled by length, is no property.
-_OF_ANOTHER_KIND = r"count|numberof|nos$|sift2?$|density|proportion|normal|weight|scaled|inv|co[rv]"
+# AD and MD are also diagnoses, T1 and R1 visits and runs, and corr is also "corrected".
+_AMBIGUOUS = r"(?!fa|sc)..?|corr|iso"
+
+# The words of a loose name: those that say no more than "the connectomes", those that hint at
+# another kind than amounts, and those that change what a hint after them means.
+_FILLER = (
+    r"all|connectomes?|conn(?:ectivity)?|adjacency|net(?:work)?s?|edges?|weights?(?!ed)|stacks?"
+    r"|data|matrix|matrices|mats?"
+)
+_HINT = (
+    rf"(?!(?:z|corr)$)(?:{_PROPERTY}|{_SIGNED}|{_CORRELATION}|fc)\d*(?:weighted)?"
+    r"|.*(?:length|anisotrop|diffusiv|neurite|noddi|icvf|kurtosis|myelin|correl|pearson|fisher).*"
+)
+_MODIFIER = (
+    rf"{_AMOUNT}|{_QUALIFIER}|{_SCALING}|inv(?:erse)?|min|max|per|by|over|log|no|without|number"
+    r"|(?:norm|thr|mask|correct|filter).*|.*count.*|fractional|axial|radial|partial"
+)
 
 _COMMON: list[tuple[str, WeightKind]] = [
     (_AMOUNT, AMOUNT),
     (rf"{_PROPERTY}|{_QUALIFIER}(?:t[12]|iso){_QUALIFIER}", PROPERTY),
     (_CORRELATION, CORRELATION),
     (_SIGNED, SIGNED),
-    (rf"(?!.*(?:{_OF_ANOTHER_KIND}|fisher|fc))(?=.*(?:{_STATISTIC}|length)).*", PROPERTY),
 ]
-_OF_PRODUCER: dict[Producer | None, list[tuple[str, WeightKind]]] = {
+_OF_PRODUCER: dict[Producer | None, list[tuple[str, WeightKind | None]]] = {
     Producer.CONNECTOFLOW: [
         (r"sc\w*normalized|(?:tot)?commit[12]?weights", AMOUNT),
         (r"vol|sim|rdfixel", PROPERTY),
@@ -71,6 +91,7 @@ _OF_PRODUCER: dict[Producer | None, list[tuple[str, WeightKind]]] = {
     # Whatever is no count is the tracts' shape, or the mean of an image along them.
     Producer.DSI_STUDIO: [(_AMOUNT, AMOUNT), (r".+", PROPERTY)],
     Producer.MICAPIPE: [(r"weighted", PROPERTY)],
+    Producer.USER: [(_AMBIGUOUS, None)],
 }
 
 
@@ -81,21 +102,36 @@ def kind_of(measure: str, producer: Producer | None = None) -> WeightKind | None
     return next((kind for names, kind in rules if re.fullmatch(names, comparable(measure))), None)
 
 
-@cache
-def names_other_than_amount(word: str) -> bool:
-    """Whether a word that may stand for anything, as ``desc`` does, plainly names no amount."""
-    return bool(
-        re.fullmatch(rf"(?:{_PROPERTY})(?:weighted)?|{_SIGNED}|{_CORRELATION}", comparable(word))
-    ) and comparable(word) not in ("z", "corr")
+def words_of(name: str) -> list[str]:
+    """The words of a loose name, without those that say no more than "the connectomes"."""
+    ends = rf"(?i)^(?:{_FILLER})+|(?:{_FILLER})+$"
+    return [bare for word in re.split(r"[\W_]+", name) if (bare := re.sub(ends, "", word))]
 
 
-def measure_among(words: Iterable[str]) -> str | None:
-    """The measure that a loose word of a file's name gives, as in p01_FA.csv.
+def says_nothing(name: str) -> bool:
+    """Whether a variable's or a column's name is as plain as ``data``, ``W`` or ``ROI``."""
+    plain = r"|adj|dat|arr0|[acemvwx]|var|col(?:umn)?|feat(?:ure)?|roi|node|region|parcel"
+    return bool(re.fullmatch(plain, "".join(words_of(name)).lower()))
 
-    AD, MD and the like may as well be a diagnosis, so they get a name of no known kind.
+
+def measure_in(name: str) -> str | None:
+    """The measure in a loose name, as in p01_FA, unless nothing speaks against an amount.
+
+    It runs from the first word that bears on the weights to the end, so that `kind_of` knows it
+    only if nothing there is foreign to it.
     """
-    word = min(filter(names_other_than_amount, words), default=None)
-    return word if word is None or len(word) > 2 or word.lower() == "fa" else f"{word}weights"
+    words = words_of(name)
+    if not any(map(_is_hint, words)):
+        return None
+    bears = [_is_hint(word) or bool(re.fullmatch(_MODIFIER, comparable(word))) for word in words]
+    measure = "".join(words[bears.index(True) :])
+    return None if kind_of(measure) == AMOUNT else measure
+
+
+@lru_cache(maxsize=1024)
+def _is_hint(word: str) -> bool:
+    parts = re.findall(r"[A-Z]{2,}|[A-Z]?[a-z]+", word)
+    return any(re.fullmatch(_HINT, comparable(part)) for part in (word, *parts))
 
 
 def is_unweighted(measure: str) -> bool:

@@ -6,12 +6,7 @@ from pathlib import PurePath
 from typing import NamedTuple
 
 from connharm.bids.entities import DWI, FUNC
-from connharm.bids.measures import (
-    UNNAMED_FUNCTIONAL_MEASURE,
-    Producer,
-    measure_among,
-    names_other_than_amount,
-)
+from connharm.bids.measures import UNNAMED_FUNCTIONAL_MEASURE, Producer, measure_in
 
 FORMAT_OF_EXTENSION = {
     **dict.fromkeys(["csv", "tsv", "txt", "ssv", "dat"], "text"),
@@ -64,8 +59,13 @@ class FileName(NamedTuple):
     @property
     def measure(self) -> str | None:
         """A ``desc`` mostly tells versions apart, but some name the measure there."""
-        desc = self.entities.get("desc", "")
-        return self.entities.get("meas") or (desc if names_other_than_amount(desc) else None)
+        loose = (measure_in(self.entities.get(key, "")) for key in ("desc", "param"))
+        return self.entities.get("meas") or next(filter(None, loose), None)
+
+    @property
+    def namer(self) -> Producer | None:
+        """Only ``meas`` and ``stat`` vouch that a name is a measure's."""
+        return None if self.entities.keys() & {"meas", "stat"} else Producer.USER
 
 
 def recognise(name: FileName) -> FileKind | None:
@@ -96,7 +96,8 @@ def _functional(name: FileName) -> FileKind | None:
 
 def _relmat(name: FileName, match: re.Match[str]) -> FileKind:
     measure = name.entities.get("meas") or name.entities.get("stat") or name.measure
-    return FileKind("dense" if name.format == "text" else name.format, name.atlas(), measure)
+    format = "dense" if name.format == "text" else name.format
+    return FileKind(format, name.atlas(), measure, name.namer)
 
 
 def _connectome_mapper(name: FileName, match: re.Match[str]) -> FileKind:
@@ -131,7 +132,7 @@ def _probtrackx(name: FileName, match: re.Match[str]) -> FileKind:
 
 
 def _qsirecon(name: FileName, match: re.Match[str]) -> FileKind:
-    return FileKind("mat", name.atlas(), name.measure)
+    return FileKind("mat", name.atlas(), name.measure, name.namer)
 
 
 def _connectome(name: FileName, match: re.Match[str]) -> FileKind | None:
@@ -140,9 +141,11 @@ def _connectome(name: FileName, match: re.Match[str]) -> FileKind | None:
     if match["suffix"] == "adj":  # Only ndmg's folders vouch for this one.
         return None
     measure = "meanlength" if match["suffix"] == "meanlength" else name.measure
-    measure = measure or measure_among(name.text[: match.start()].split("_")[1:][-1:])
-    desc = name.entities.get("desc")  # MRtrix3_connectome names the atlas there.
-    return FileKind(name.format, name.atlas() or (None if desc == measure else desc), measure)
+    loose = [part for part in name.text[: match.start()].split("_")[1:] if "-" not in part]
+    measure = measure or measure_in("_".join(loose))
+    desc = name.entities.get("desc", "")  # MRtrix3_connectome names the atlas there.
+    atlas = name.atlas() or (None if measure in (desc, measure_in(desc) or "") else desc or None)
+    return FileKind(name.format, atlas, measure, name.namer)
 
 
 def _connectoflow(name: FileName) -> FileKind | None:

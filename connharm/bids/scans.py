@@ -37,6 +37,8 @@ class Query:
         The name of the measure's kind, where the user gave it.
     earlier_kinds
         That of each measure in a saved model or stored results, by its `comparable` name.
+    has_model
+        Whether `earlier_kinds` are a model's, which was fitted on other files.
     output_dir
         Never searched for inputs.
     stack
@@ -54,6 +56,7 @@ class Query:
     output_dir: Path | None = None
     weight_kind: str | None = None
     earlier_kinds: Mapping[str, str] = field(default_factory=dict)
+    has_model: bool = False
     stack: StackedStudy | None = None
 
 

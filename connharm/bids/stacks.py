@@ -1,7 +1,6 @@
 """A study in one file: whose each of its scans is, and what its variables measure."""
 
 import logging
-import re
 from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
@@ -14,16 +13,16 @@ from connharm.bids.entities import (
     scan_entities,
 )
 from connharm.bids.listed_files import LISTED, row_entities
-from connharm.bids.measures import names_other_than_amount
+from connharm.bids.measures import UNNAMED_MEASURE, Producer, kind_of, measure_in, says_nothing
 from connharm.bids.participant_tables import (
     PERSON_COLUMNS,
     SESSION_COLUMNS,
-    labels_in,
     loose_label,
     read_people_sheet,
 )
 from connharm.bids.producers import FileKind
 from connharm.bids.scans import ConnectomeFile, Dataset, scan_name
+from connharm.bids.stack_order import require_same_order
 from connharm.cohort import PERSON, SCAN
 from connharm.errors import DataError, UsageError, quoted
 from connharm.formats.connectome import STACK
@@ -44,11 +43,6 @@ _PLURALS = {
     "sites": "site",
 }
 _IDS = (SCAN, *PERSON_COLUMNS, *(name for name, one in _PLURALS.items() if one in (PERSON, SCAN)))
-# Names of variables that say no more than "the connectomes".
-_NO_MEASURE = re.compile(
-    r"(all)?(connectomes?|conn(ectivity)?|adj(acency)?|net(work)?s?|edges?|weights?|stack|data?)?"
-    r"(mats?|matrix|matrices)?(all)?|arr0|[acmwx]"
-)
 _Row = dict[str, str]
 
 
@@ -87,14 +81,20 @@ class StackedStudy:
     def files(self, measure: str | None) -> list[ConnectomeFile]:
         """One for each scan and variable. A measure that nothing names takes the requested name."""
         named = entities_in(self.path.name)
+        fallback = named.get("meas") or self._measure_by_name((measure or "").partition("=")[0])
+        # Beside FA, a variable such as MD is no diagnosis.
+        has_fa = any(comparable(stack.name) == "fa" for stack in self.stacks)
         files = []
         for stack in self.stacks:
-            is_telling = len(self.stacks) > 1 or not _NO_MEASURE.fullmatch(comparable(stack.name))
-            own = stack.name if is_telling else None
-            fallback = named.get("meas") or (measure or "").partition("=")[0] or self._hint
+            is_telling = len(self.stacks) > 1 or not says_nothing(stack.name)
+            own = (stack.name or UNNAMED_MEASURE) if is_telling else None
             for position, row in enumerate(self.rows):
+                is_declared = has_fa if own else row.get("meas") or named.get("meas")
                 kind = FileKind(
-                    STACK, row.get("atlas", named.get("atlas")), own or row.get("meas") or fallback
+                    STACK,
+                    row.get("atlas", named.get("atlas")),
+                    own or row.get("meas") or fallback,
+                    None if is_declared else Producer.USER,
                 )
                 scan = StackedScan(stack, position)
                 files.append(
@@ -102,11 +102,12 @@ class StackedStudy:
                 )
         return files
 
-    @cached_property
-    def _hint(self) -> str | None:
-        """A name such as fa_matrices.npy must not pass for that of streamline counts."""
-        words = re.split(r"[\W_]+", self.path.stem)
-        return self.path.stem if any(map(names_other_than_amount, words)) else None
+    def _measure_by_name(self, requested: str) -> str | None:
+        """A request may come from a model, so it cannot turn FA.npy into streamline counts."""
+        hint, folder = measure_in(self.path.stem), self.path.parent.name
+        hint = hint or (measure_in(folder) if kind_of(folder, Producer.USER) else None)
+        plain = kind_of(hint, Producer.USER) if hint else None
+        return requested if requested and plain in (None, kind_of(requested)) else hint
 
 
 def is_stack(path: Path) -> bool:
@@ -191,7 +192,7 @@ def _scans_of(own: Sheet, table: Sheet | None) -> list[_Row]:
             "no other. To leave scans out, name them with `exclude`."
         )
     _require_ids(table, listed)
-    _refuse_other_order(own, table, listed)
+    require_same_order(own, table, listed)
     logger.info("%s has no ids, so its scans take the rows of %s in order.", own.path, table.path)
     return [row | given for row, given in zip(rows, listed, strict=True)]
 
@@ -199,21 +200,6 @@ def _scans_of(own: Sheet, table: Sheet | None) -> list[_Row]:
 def _require_ids(sheet: Sheet, rows: list[_Row]) -> None:
     if lacking := [number for number, row in enumerate(rows, 1) if "sub" not in row]:
         raise DataError(f"{sheet.path} has no id for scan {lacking[0]}. Give each scan one.")
-
-
-def _refuse_other_order(own: Sheet, table: Sheet, listed: list[_Row]) -> None:
-    """Ids under a name that is not known would be overruled by the position, without a word."""
-    ids = [loose_label(row["sub"]) for row in listed]
-    for position, name in enumerate(own.header):
-        labels = [loose_label(label) for label in labels_in(own, position, "sub")]
-        shared = set(labels) & set(ids)
-        is_numeric = "".join(labels).isdecimal()
-        are_ids = set(labels) == set(ids) if is_numeric else 2 * len(shared) > len(set(ids))
-        if are_ids and labels != ids:
-            raise DataError(
-                f"{name!r} of {own.path} holds the ids of {table.path}, in another order. If they "
-                "are the scans' ids, rename it to participant_id. Otherwise remove it."
-            )
 
 
 def _by_id(path: Path, rows: list[_Row], table: Sheet) -> list[_Row]:

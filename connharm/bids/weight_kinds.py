@@ -38,6 +38,13 @@ def settle_kind(label: str, series: Collection[Series], query: Query) -> WeightK
     name, kind = next(iter(known.items()))
     # Fisher's z is often stored under the name of the correlation that it was made from.
     if (kind, given) == (CORRELATION, SIGNED):
+        if query.has_model and query.weight_kind is None:
+            raise WeightKindError(
+                f"The model was fitted on weights of the kind 'signed', such as Fisher's z, and "
+                f"the name {name!r} says that these are correlations. If they are Fisher's z too, "
+                "give `weight_kind='signed'`. If they are correlations, turn them into z with "
+                "arctanh first, or use a model that was fitted on correlations."
+            )
         return SIGNED
     if query.weight_kind not in (None, kind.name):
         raise WeightKindError(

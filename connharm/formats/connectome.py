@@ -75,6 +75,10 @@ class Content(NamedTuple):
     atlas: str | None = None
 
 
+class ImpossibleWeightError(DataError):
+    """A matrix holds a weight that its kind cannot have."""
+
+
 class IncompleteConnectomeError(DataError):
     """A scan's matrix lacks values, so that `exclude_incomplete` may leave it out."""
 

@@ -15,6 +15,7 @@ from connharm.formats.connectome import (
     Connectome,
     Content,
     EmptyConnectomeError,
+    ImpossibleWeightError,
     IncompleteConnectomeError,
     MatrixSource,
     distinct_labels,
@@ -135,7 +136,7 @@ def _check_weights(
         names = f" ({labels[row]!r} to {labels[column]!r})" if labels else ""
         others = f", and {len(cells) - 1} more such cells" if len(cells) > 1 else ""
         is_gap = np.isnan(matrix[tuple(cells.T)]).all()
-        raise (IncompleteConnectomeError if is_gap else DataError)(
+        raise (IncompleteConnectomeError if is_gap else ImpossibleWeightError)(
             f"{where} has {matrix[row, column]:g} in row {row + 1}, column {column + 1}{names}"
             f"{others}. {kind.rule}"
         )

@@ -30,6 +30,7 @@ from connharm.errors import ConnharmError, DataError, UsageError, itemized, quot
 from connharm.formats.connectome import (
     Connectome,
     EmptyConnectomeError,
+    ImpossibleWeightError,
     IncompleteConnectomeError,
     MatrixSource,
 )
@@ -226,11 +227,15 @@ def load(
     scans, covariates = [scans[row] for row in complete], covariates.iloc[complete]
 
     order, arrays, results = _read(plan, scans, covariates, workspace, lengths, raw)
+    impossible = []
     for scan, result in zip(scans, results, strict=True):
         if exclude and isinstance(result.problem, IncompleteConnectomeError):
             excluded[scan.name] = str(result.problem)
+        elif isinstance(result.problem, ImpossibleWeightError):
+            impossible.append(result.problem)
         elif result.problem is not None:
             problems.append(_with_remedy(result.problem))
+    problems += _as_one(impossible, plan)
     failures = [failure for result in results for failure in result.failures]
     raise_all(problems + [f.error for f in failures if f.check not in plan.options.accept])
     if plan.excluded:
@@ -273,6 +278,24 @@ def _with_remedy(problem: ConnharmError) -> ConnharmError:
     if isinstance(problem, IncompleteConnectomeError):
         return type(problem)(f"{problem} Or leave it out with `exclude_incomplete`.")
     return problem
+
+
+def _as_one(problems: list[ImpossibleWeightError], plan: Plan) -> Sequence[ConnharmError]:
+    """Impossible weights in many scans have one cause, which is mostly the wrong kind."""
+    kind, has_model = plan.selection.kind, plan.query.has_model
+    if not problems or (len(problems) == 1 and not has_model):
+        return problems
+    remedy = kind.rule
+    if has_model:
+        remedy = (
+            f"The model was fitted on weights of the kind {kind.name!r}, and takes no others. "
+            "Correct or convert the files, or use a model that was fitted on weights like theirs."
+        )
+    headline = (
+        f"Impossible weights for the kind {kind.name!r}, in {counted(len(problems), 'scan')}:"
+    )
+    cells = [str(problem).removesuffix(kind.rule).rstrip() for problem in problems]
+    return [ImpossibleWeightError(itemized(headline, cells, remedy, most=5))]
 
 
 def _nothing_left(excluded: dict[str, str]) -> DataError:

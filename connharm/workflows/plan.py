@@ -203,6 +203,7 @@ def _find(
         covariates=options.covariates if stack is None else _table_beside(options),
         output_dir=options.output_dir,
         weight_kind=options.weight_kind or (stack.weight_kind if stack else None),
+        has_model=bool(made),
         stack=stack,
     )
     earlier, kinds = set(), {}

@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import re
 import zipfile
 from dataclasses import replace
 
@@ -11,8 +12,15 @@ import pytest
 from scipy.io import savemat
 from scipy.spatial.distance import squareform
 
+import connharm
 from connharm import load_cohort
-from connharm.errors import DataError, LimitError, MissingInputError, UsageError
+from connharm.errors import (
+    DataError,
+    LimitError,
+    MissingInputError,
+    NothingSelectedError,
+    UsageError,
+)
 from connharm.formats import access
 from connharm.formats.stacks import variables
 from tests.commands import small_cohort
@@ -182,14 +190,103 @@ def test_variables_are_measures(table, tmp_path):
     np.testing.assert_array_equal(found.lengths, found.edges * 100)
 
 
-def test_a_name_that_may_mean_no_count_is_not_taken_for_one(table, tmp_path):
-    np.save(tmp_path / "fa_matrices.npy", MATRICES)
-    savemat(tmp_path / "s.mat", {"myelination": MATRICES})
-    for name in ("fa_matrices.npy", "s.mat"):
-        with pytest.raises(UsageError, match="weight_kind='property'"):
-            load_cohort(tmp_path / name, covariates=table)
-    found = load_cohort(tmp_path / "fa_matrices.npy", covariates=table, measure="FA")
-    assert found.kind == "property"
+@pytest.mark.parametrize(
+    ("kind", "names"),
+    [
+        ("property", "fa_matrices neurite_density FAmatrices allFA FA/all s:mean_FA"),
+        ("amount", "all_scans sc_inv_length s:count"),
+        (None, "MD_all counts_length_corrected s:myelination s:AD s:T1 s:avg_connectome s:mean_r"),
+    ],
+)
+def test_the_name_of_a_file_or_variable_gives_the_kind_or_the_run_asks(
+    kind, names, table, tmp_path
+):
+    (tmp_path / "FA").mkdir()
+    for name in names.split():
+        stem, _, variable = name.partition(":")
+        np.savez(path := tmp_path / f"{stem}.npz", **{variable or "data": MATRICES})
+        if kind is None:
+            with pytest.raises(UsageError, match="weight_kind='property'"):
+                load_cohort(path, covariates=table)
+        found = load_cohort(path, covariates=table, weight_kind=None if kind else "amount")
+        assert found.kind == (kind or "amount"), name
+
+
+def test_a_request_does_not_rename_a_file_that_plainly_holds_another_kind(table, tmp_path):
+    np.save(tmp_path / "FA.npy", MATRICES)
+    with pytest.raises(NothingSelectedError, match="'FA'"):
+        load_cohort(tmp_path / "FA.npy", covariates=table, measure="count")
+
+
+@pytest.mark.parametrize("form", ["{m}_{a}_{b}", "{a}_{b}_{m}", "{m}.R{a}__R{b}", "{m}{n}"])
+def test_what_columns_say_besides_the_edge_is_their_measure(form, tmp_path):
+    truth = {"count": COHORT.edges, "FA": (COHORT.edges > 0) / 2}
+    truth["mean_neurite_density"] = truth["FA"] / 2
+
+    def load(*measures, skip=0, **options):
+        columns = {
+            form.format(m=measure, a=a + 1, b=b + 1, n=n + 1): truth[measure][:, n]
+            for measure in measures
+            for n, (a, b) in enumerate(UPPER)
+        }
+        wide = pd.concat([COHORT.scans, pd.DataFrame(columns).iloc[:, skip:]], axis=1)
+        wide.to_csv(tmp_path / "wide.csv", index=False)
+        return load_cohort(tmp_path / "wide.csv", edge_order="rows", **options)
+
+    for measure, edges in truth.items():
+        for found in (load(measure), load(*truth, measure=measure)):
+            assert found.kind == ("amount" if measure == "count" else "property")
+            np.testing.assert_array_equal(found.edges, edges)
+            assert set(found.scans) == set(COHORT.scans)
+    np.testing.assert_array_equal(load(*truth, measure="FA").counts, COHORT.edges)
+    with pytest.raises(UsageError, match="Choose one with `measure`"):
+        load(*truth)
+    with pytest.raises(NothingSelectedError):
+        load("FA", measure="count")
+    if "{a}" in form:
+        with pytest.raises(DataError, match="no column of 'count' for the edge"):
+            load(*truth, skip=1, measure="FA")
+
+
+SITES = COHORT.scans.site.to_numpy(str)
+
+
+@pytest.mark.parametrize(
+    ("name", "values"),
+    [
+        ("age", COHORT.scans.age.to_numpy("f4")),
+        ("age_months", np.round(COHORT.scans.age.to_numpy() * 12)),
+        ("sites", SITES),
+        ("site", np.unique(SITES, return_inverse=True)[1]),
+        ("filenames", [f"/data/{person}_conn.csv" for person in IDS]),
+    ],
+)
+def test_a_files_own_variables_must_fit_the_rows_that_it_takes(name, values, table, tmp_path):
+    np.savez(path := tmp_path / "s.npz", MATRICES, **{name: values})
+    require_cohort(load_cohort(path, covariates=table))
+    pd.read_csv(table).iloc[SHUFFLED].to_csv(table, index=False)
+    with pytest.raises(DataError, match=f"'{name.replace('sites', 'site')}'.*rows in its order"):
+        load_cohort(path, covariates=table)
+
+
+def test_weights_of_another_kind_are_one_error(table, tmp_path):
+    np.save(tmp_path / "s.npy", -MATRICES)
+    with pytest.raises(DataError, match="kind 'amount', in 7 scans") as raised:
+        load_cohort(tmp_path / "s.npy", covariates=table)
+    assert str(raised.value).count("For correlations") == 1
+
+
+def test_the_line_quoted_for_other_features_keeps_their_zeros(tmp_path):
+    scans = small_cohort().scans
+    fa = np.random.default_rng(0).uniform(0.3, 0.6, (len(scans), 48))
+    fa[[0, 20], [1, 5]] = 0
+    (regions := pd.DataFrame(fa).add_prefix("FA_")).to_csv(tmp_path / "regions.csv")
+    with pytest.raises(DataError) as raised:
+        load_cohort(tmp_path / "regions.csv")
+    (line,) = re.findall(r"connharm\.ComBat.*?covariates=scans\)", str(raised.value))
+    harmonized = eval(line, {"connharm": connharm, "features": regions, "scans": scans})
+    pd.testing.assert_frame_equal(harmonized > 0, regions > 0)
+    assert not np.allclose(harmonized, regions)
 
 
 def cells(arrays):

@@ -8,9 +8,10 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import combinations
+from itertools import combinations, product
 from math import isqrt
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -24,14 +25,25 @@ EDGE_JOINER = "__"
 FEWEST_NODES = 4
 OTHER_FEATURES = (
     "Features that are no connectome, such as regional FA, are harmonized in Python, where a "
-    "DataFrame comes back as one: connharm.ComBat(kind='signed').fit_transform(features, "
-    "covariates=scans). See docs/python.md."
+    "DataFrame comes back as one: connharm.ComBat(kind='property').fit_transform(features, "
+    "covariates=scans). That is for positive measures, such as FA and volumes, where 0 means "
+    "missing. Only values that can be negative take kind='signed'. See docs/python.md."
 )
 
 _FEWEST_EDGES = FEWEST_NODES * (FEWEST_NODES - 1) // 2
 _JOINER = re.compile(r"[\W_]+(?:(?:to|x|vs)[\W_]+)?")
 _PREFIX_END = re.compile(r"(?<=[\W_])(?=[^\W_])|(?<=\D)(?=\d)")
+_SUFFIX_START = re.compile(r"(?<=[^\W_])(?=[\W_])|(?<=\d)(?=[^\W\d_])")
+_MOST_WORDS_OF_MEASURE = 4
 _Pairs = dict[int, tuple[str, str]]
+
+
+class _Form(NamedTuple):
+    """What stands before, between and after the two nodes in a column's name."""
+
+    prefix: str
+    joiner: str
+    suffix: str
 
 
 @dataclass(frozen=True)
@@ -53,6 +65,14 @@ class Layout:
 
     def matrix(self, values: np.ndarray) -> np.ndarray:
         return values.take(self.positions)
+
+
+class EdgeColumns(NamedTuple):
+    """A table's columns of one measure, and what their names say besides the edge."""
+
+    name: str
+    columns: list[int]
+    layout: Layout
 
 
 def node_counts(values: int) -> dict[str, int]:
@@ -89,17 +109,35 @@ def ordered_layout(path: Path, values: int, order: str | None) -> Layout:
     return Layout.of_cells(nodes, *np.tril_indices(nodes, -skipped))
 
 
-def named_layout(path: Path, names: Sequence[str]) -> tuple[list[int], Layout] | None:
-    """The columns that are named after two nodes, such as ``A__B`` or ``edge_1_2``, if any are."""
-    readings = [pairs for pairs in _readings(names) if 2 * len(pairs) > len(names) or _whole(pairs)]
-    if not readings:
-        return None
-    pairs = max(readings, key=lambda pairs: (_whole(pairs), len(pairs)))
+def named_edges(path: Path, names: Sequence[str]) -> list[EdgeColumns]:
+    """The columns that are named after two nodes, such as ``A__B`` or ``FA_1_2``, by measure."""
+    free = dict(enumerate(names))
+    if (best := _best_reading(free)) is None:
+        return []
+    form, pairs = best
+    found = [_edge_columns(path, form, pairs)]
+    free = {at: name for at, name in free.items() if at not in pairs}
+    # Any other measure has a column for one of these edges too.
+    ends = list(pairs.values())
+    edges = [form.joiner.join(pair) for pair in (ends[0], ends[0][::-1], ends[1], ends[-1])]
+    others = [(at, edge) for edge in edges for at, name in free.items() if edge in name]
+    for at, edge in sorted(others, key=lambda other: len(names[other[0]]) - len(other[1])):
+        prefix, _, suffix = names[at].partition(edge)
+        form = form._replace(prefix=prefix, suffix=suffix)
+        if at in free and len(pairs := _pairs(free, form)) >= _FEWEST_EDGES:
+            found.append(_edge_columns(path, form, pairs))
+            free = {at: name for at, name in free.items() if at not in pairs}
+    return found
+
+
+def _edge_columns(path: Path, form: _Form, pairs: _Pairs) -> EdgeColumns:
     labels = _in_matrix_order(list(pairs.values()))
+    measure = re.sub(r"^[\W_]+|[\W_]+$", "", form.prefix + form.suffix)
     if not _whole(pairs):
         first, second = next(_lacking(pairs))
+        of = f" of {measure!r}" if measure else ""
         raise DataError(
-            f"{path} has no column for the edge from {first!r} to {second!r}. Give every edge, "
+            f"{path} has no column{of} for the edge from {first!r} to {second!r}. Give every edge, "
             f"absent ones too, once or in both directions. {OTHER_FEATURES}"
         )
     check_nodes(path, len(labels))
@@ -108,27 +146,45 @@ def named_layout(path: Path, names: Sequence[str]) -> tuple[list[int], Layout] |
     numbers = [int(label) for label in labels if label.isdecimal()]
     are_positions = numbers in (list(range(len(labels))), list(range(1, len(labels) + 1)))
     layout = Layout.of_cells(len(labels), rows, columns, None if are_positions else labels)
-    return list(pairs), layout
+    return EdgeColumns(measure, list(pairs), layout)
 
 
-def _readings(names: Sequence[str]) -> Iterator[_Pairs]:
-    """Try each way to cut the name of a column that is likely an edge's, on all the others."""
+def _best_reading(names: dict[int, str]) -> tuple[_Form, _Pairs] | None:
+    """A form that gives every edge, or else the one that fits most columns, if it fits half."""
+    readings = []
+    for form in dict.fromkeys(_forms(list(names.values()))):
+        pairs = _pairs(names, form)
+        if 2 * len(pairs) > len(names) and _whole(pairs):
+            return form, pairs
+        if 2 * len(pairs) > len(names) or _whole(pairs):
+            readings.append((form, pairs))
+    return max(readings, key=lambda each: (_whole(each[1]), len(each[1])), default=None)
+
+
+def _forms(names: list[str]) -> Iterator[_Form]:
+    """Each way to cut the names of a few columns that are likely edges'."""
     joined = [name for name in names if EDGE_JOINER in name]
     likely = joined if len(joined) >= _FEWEST_EDGES else names
-    example = likely[len(likely) // 2]
-    joiners = dict.fromkeys([EDGE_JOINER, *_JOINER.findall(example)])
-    prefixes = ["", *(example[: end.start()] for end in _PREFIX_END.finditer(example))]
-    for prefix in prefixes[:3]:
-        for joiner in (joiner for joiner in joiners if joiner in example[len(prefix) :]):
-            yield (pairs := _pairs(names, prefix, joiner))
-            if _whole(pairs) and 2 * len(pairs) > len(names):
-                return
+    for example in (likely[len(likely) * fifth // 5] for fifth in (3, 2, 4)):
+        starts = [0, *(m.start() for m in _PREFIX_END.finditer(example))]
+        stops = [*(m.start() for m in _SUFFIX_START.finditer(example)), len(example)][::-1]
+        most = _MOST_WORDS_OF_MEASURE + 1
+        for stop, start in product(stops[:most], starts[:most]):
+            edge = example[start:stop]
+            for joiner in (EDGE_JOINER, *_JOINER.findall(edge)):
+                if joiner in edge:
+                    yield _Form(example[:start], joiner, example[stop:])
 
 
-def _pairs(names: Sequence[str], prefix: str, joiner: str) -> _Pairs:
+def _pairs(names: dict[int, str], form: _Form) -> _Pairs:
     """Labels may contain the joiner. A true one is told by its being in many columns."""
+    prefix, joiner, suffix = form
     within = re.compile(f"(?<=.)(?={re.escape(joiner)}.)", re.DOTALL)
-    bare = {at: name[len(prefix) :] for at, name in enumerate(names) if name.startswith(prefix)}
+    bare = {
+        at: name.removeprefix(prefix).removesuffix(suffix)
+        for at, name in names.items()
+        if name.startswith(prefix) and name.endswith(suffix)
+    }
     cuts = {
         at: [(name[: m.start()], name[m.start() + len(joiner) :]) for m in within.finditer(name)]
         for at, name in bare.items()

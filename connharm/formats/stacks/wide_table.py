@@ -28,7 +28,7 @@ from connharm.formats.delimited import (
     rank_delimiters,
     unguarded,
 )
-from connharm.formats.stacks.layouts import OTHER_FEATURES, Layout, named_layout, ordered_layout
+from connharm.formats.stacks.layouts import OTHER_FEATURES, EdgeColumns, named_edges, ordered_layout
 from connharm.formats.stacks.stack import Rows, Stack, StackFile
 
 # What the nameless first column of pandas and R is called.
@@ -46,10 +46,13 @@ def read_wide_table(path: Path, edge_order: str | None, scratch: Path | None) ->
         delimiter, first = next(lines)
         has_header = not _are_values(first)
         header = [unguarded(name.strip()) for name in first] if has_header else []
-        edges, layout = _edge_columns(path, header, len(first), edge_order)
+        measures = _edge_columns(path, header, len(first), edge_order)
+        edges = [at for measure in measures for at in measure.columns]
         others = {at: header[at] or ROW_NAMES for at in _other_columns(header, edges)}
         columns: dict[str, list[str]] = {name: [] for name in others.values()}
-        rows, pick, scans = Rows(len(edges), np.dtype(float), scratch), itemgetter(*edges), 0
+        stores = [Rows(len(measure.columns), np.dtype(float), scratch) for measure in measures]
+        pick, scans = itemgetter(*edges), 0
+        ends = np.cumsum([len(measure.columns) for measure in measures])[:-1]
         for _, cells in lines if has_header else chain([(delimiter, first)], lines):
             is_comment = cells[0].startswith("#") and sum(map(bool, cells)) < len(edges) / 2
             if is_comment or (cells == first and has_header):
@@ -63,13 +66,20 @@ def read_wide_table(path: Path, edge_order: str | None, scratch: Path | None) ->
                 )
             if cells[0].strip().lower() in _SUMMARIES:
                 raise DataError(f"{where} sums up the others, and is no scan. Remove it.")
-            rows.write(_numbers(pick(cells), delimiter, where, header, edges), scans)
+            values = _numbers(pick(cells), delimiter, where, header, edges)
+            for rows, part in zip(stores, np.split(values, ends), strict=True):
+                rows.write(part, scans)
             for at, name in others.items():
                 columns[name].append(unguarded(cells[at].strip()))
             scans += 1
     if not scans:
         raise DataError(f"{path} has no row below its header. Make it again.")
-    return StackFile([Stack("", scans, lambda: layout, lambda: rows)], columns)
+    stacks = [_stack(measure, rows, scans) for measure, rows in zip(measures, stores, strict=True)]
+    return StackFile(stacks, columns)
+
+
+def _stack(measure: EdgeColumns, rows: Rows, scans: int) -> Stack:
+    return Stack(measure.name, scans, lambda: measure.layout, lambda: rows)
 
 
 def _cells(path: Path) -> Generator[tuple[str, list[str]]]:
@@ -108,15 +118,15 @@ def _are_values(cells: list[str]) -> bool:
 
 def _edge_columns(
     path: Path, header: list[str], width: int, edge_order: str | None
-) -> tuple[list[int], Layout]:
+) -> list[EdgeColumns]:
     if not header:
-        return list(range(width)), ordered_layout(path, width, edge_order)
+        return [EdgeColumns("", list(range(width)), ordered_layout(path, width, edge_order))]
     if repeated := [name for name, uses in Counter(header).items() if name and uses > 1]:
         raise DataError(
             f"{path} has several columns named {repeated[0]!r}. Rename or remove one, or add a "
             "header if this is a scan's row."
         )
-    if named := named_layout(path, header):
+    if named := named_edges(path, header):
         return named
     series: dict[str, dict[int, int]] = defaultdict(dict)
     for at, name in enumerate(header):
@@ -130,8 +140,12 @@ def _edge_columns(
             "If the table lists files, give it as `covariates`, with their folder as `bids_dir`. "
             f"{OTHER_FEATURES}"
         )
-    edges = [numbered[number] for number in sorted(numbered)]
-    return edges, ordered_layout(path, len(edges), edge_order)
+    layout = ordered_layout(path, len(numbered), edge_order)
+    return [
+        EdgeColumns(prefix.strip(" ._-"), [columns[number] for number in sorted(columns)], layout)
+        for prefix, columns in series.items()
+        if columns.keys() == numbered.keys()
+    ]
 
 
 def _other_columns(header: list[str], edges: list[int]) -> Iterator[int]:
