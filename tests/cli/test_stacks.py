@@ -80,6 +80,10 @@ def test_a_participant_job_applies_a_model(tmp_path):
         *(read_edges(tmp_path / o, one, "gamma-glm") for o in ("out", "one"))
     )
     assert "nobody" in stops(18, path, tmp_path / "one", "participant", *table, given[0], "nobody")
+    saved(replace(COHORT, edges=-COHORT.edges), tmp_path)
+    refusal = stops(65, path, tmp_path / "signed", "participant", *table, *given[2:])
+    assert refusal.count("The model was fitted on weights of the kind 'amount'") == 1
+    assert "--weight-kind" not in refusal
 
 
 def test_reruns_know_each_scan_of_a_stack(tmp_path):
