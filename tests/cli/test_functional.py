@@ -33,13 +33,15 @@ def kinds(output, desc):
     return {(path.parent.name, json.loads(path.read_text())["WeightKind"]) for path in sidecars}
 
 
-def test_the_kind_is_given_once(study, tmp_path, out):
+def test_the_kind_is_given_once_for_a_study_and_again_for_its_model(study, tmp_path, out):
     assert "--weight-kind signed" in stops(65, study, out, "participant", *FUNCTIONAL)
     run(study, out, "participant", *FUNCTIONAL, "--weight-kind", "signed")
     run(study, out, "group", *COMBAT, "--preserve", "sex")
     assert kinds(out, "combat") == {("func", "signed")}
     applied = tmp_path / "applied"
-    run(study, applied, "participant", "--model", model_of(out, "combat"))
+    applying = (study, applied, "participant", "--model", model_of(out, "combat"))
+    assert "If they are Fisher's z too, give --weight-kind signed" in stops(64, *applying)
+    run(*applying, "--weight-kind", "signed")
     wanted = put(tmp_path / "filter.json", '{"desc": "combat"}')
     first, second = (
         load_cohort(study, derivatives=folder, bids_filter_file=wanted) for folder in (out, applied)

@@ -35,6 +35,8 @@ _JOINER = re.compile(r"[\W_]+(?:(?:to|x|vs)[\W_]+)?")
 _PREFIX_END = re.compile(r"(?<=[\W_])(?=[^\W_])|(?<=\D)(?=\d)")
 _SUFFIX_START = re.compile(r"(?<=[^\W_])(?=[\W_])|(?<=\d)(?=[^\W\d_])")
 _MOST_WORDS_OF_MEASURE = 4
+# So many columns that name every pair of some nodes are no covariates, so the search can end.
+_SURELY_EDGES = 1000
 _Pairs = dict[int, tuple[str, str]]
 
 
@@ -154,7 +156,7 @@ def _best_reading(names: dict[int, str]) -> tuple[_Form, _Pairs] | None:
     readings = []
     for form in dict.fromkeys(_forms(list(names.values()))):
         pairs = _pairs(names, form)
-        if 2 * len(pairs) > len(names) and _whole(pairs):
+        if len(pairs) > min(len(names) / 2, _SURELY_EDGES) and _whole(pairs):
             return form, pairs
         if 2 * len(pairs) > len(names) or _whole(pairs):
             readings.append((form, pairs))
