@@ -21,7 +21,7 @@ from connharm.analyses.inference import (
 from connharm.cohort import PERSON, SCAN, Cohort
 from connharm.design import Coding, people_of
 from connharm.design.columns import numbers_of
-from connharm.design.demographics import AGE, KINDS, TASK, column_of, default_terms
+from connharm.design.demographics import AGE, DEMOGRAPHICS, TASK, column_of, default_terms
 from connharm.design.motion import motion_column, motion_of
 from connharm.design.terms import columns_of
 from connharm.errors import DataError, UsageError
@@ -121,7 +121,7 @@ def _groups(
         raise UsageError(f"{option} names one level twice. Write COLUMN=CASE,CONTROL.")
     site_column, preserved = estimator.site, preserved_columns(estimator)
     # Chosen on the whole table, so that no selection of scans can change what age and sex are.
-    wanted = [PERSON, SCAN, TASK, *(column_of(scans, kind, preserved) for kind in KINDS)]
+    wanted = [PERSON, SCAN, TASK, *(column_of(scans, kind, preserved) for kind in DEMOGRAPHICS)]
     others = scans[[name for name in wanted if name in scans and name != column]]
     moved = motion_column(scans)
     rows = (cases | controls) & rows_meeting(scans, subset)

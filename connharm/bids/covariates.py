@@ -29,12 +29,12 @@ from connharm.bids.scans import Dataset, Query, Scan
 from connharm.cohort import PERSON, SCAN, SESSION
 from connharm.design.demographics import (
     AGE,
-    KINDS,
+    DEMOGRAPHICS,
     PER_YEAR,
     SEX,
     TASK,
     contenders,
-    kind_of,
+    demographic_of,
     unit_of,
 )
 from connharm.design.terms import is_diagnosis_like
@@ -133,7 +133,7 @@ def read_covariates(
             found,
             scans,
             is_site=name == site_column or fold(name) == "site",
-            kind=None if name in as_written else kind_of(name),
+            kind=None if name in as_written else demographic_of(name),
         )
         for name, found in places.items()
     }
@@ -143,7 +143,9 @@ def read_covariates(
     if any(tasks) and (TASK in needed or len(set(tasks)) > 1):
         columns.setdefault(needed.get(TASK, TASK), _Covariate(tasks, is_text=True))
     filled = [name for name, column in columns.items() if any(column.values)]
-    meant = [name for kind in KINDS if kind in needed for name in contenders(filled, kind, used)]
+    meant = [
+        name for kind in DEMOGRAPHICS if kind in needed for name in contenders(filled, kind, used)
+    ]
     _drop_or_refuse(columns, [*needed.values(), *meant])
     identity = {
         PERSON: [f"sub-{scan.participant}" for scan in scans],

@@ -6,7 +6,7 @@ from itertools import pairwise
 
 from connharm.bids.entities import entities_in
 from connharm.bids.participant_tables import BLANKS, labels_in, loose_label
-from connharm.design.demographics import kind_of
+from connharm.design.demographics import demographic_of
 from connharm.errors import DataError
 from connharm.formats.delimited import NOT_FINITE, is_number, parse_numbers
 from connharm.formats.sheets import Sheet, fold
@@ -71,7 +71,7 @@ def _possible_ids(label: str) -> set[str]:
 
 
 def _topic(name: str) -> str:
-    return kind_of(name) or fold(name).removesuffix("s")
+    return demographic_of(name) or fold(name).removesuffix("s")
 
 
 def _agree(first: list[str], second: list[str]) -> bool:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from connharm.checks.failure import Failure
 from connharm.design.columns import level_text, scan_name
-from connharm.design.demographics import AGE, PER_YEAR, SEX, kind_of, unit_of
+from connharm.design.demographics import AGE, PER_YEAR, SEX, demographic_of, unit_of
 from connharm.design.matrix import Design
 from connharm.errors import itemized, quoted
 from connharm.wording import number
@@ -30,12 +30,12 @@ def check_covariates(
 ) -> Iterator[Failure]:
     """Check the preserved ``columns``, against a model's ``fitted`` ranges and ``sexes`` if any."""
     for column in (name for name in columns if name in scans):
-        if kind_of(column) == SEX:
+        if demographic_of(column) == SEX:
             yield from _check_sex(scans[column], design, sexes)
         if not isinstance(scans[column].dtype, pd.CategoricalDtype):
             values = np.asarray(pd.to_numeric(scans[column], errors="coerce"), dtype=float)
             values = pd.Series(values, name=column)[np.isfinite(values)]
-            check = _check_ages if kind_of(column) == AGE else _check_codes
+            check = _check_ages if demographic_of(column) == AGE else _check_codes
             if len(values):
                 yield from check(values, scans, design, fitted.get(column, ()))
 
@@ -98,7 +98,7 @@ def _listed(values: pd.Series, scans: pd.DataFrame) -> list[str]:
 
 def codes_of_sex(scans: pd.DataFrame, columns: Collection[str]) -> list[str]:
     """The codes in the preserved column of sex, the commonest first."""
-    column = next((name for name in columns if kind_of(name) == SEX and name in scans), None)
+    column = next((name for name in columns if demographic_of(name) == SEX and name in scans), None)
     return [] if column is None else _by_frequency(scans[column])
 
 

@@ -18,7 +18,7 @@ from connharm.design.columns import (
     require_columns,
     scan_name,
 )
-from connharm.design.demographics import SEX, default_terms, kind_of
+from connharm.design.demographics import SEX, default_terms, demographic_of
 from connharm.design.matrix import Design
 from connharm.design.terms import (
     Factor,
@@ -202,7 +202,7 @@ def _is_category(scans: pd.DataFrame, column: str) -> bool:
     """Diagnoses or sexes coded 1, 2, 3 are no scale. With two codes it makes no difference."""
     if not holds_numbers(scans, column):
         return True
-    if not is_diagnosis_like(column) and kind_of(column) != SEX:
+    if not is_diagnosis_like(column) and demographic_of(column) != SEX:
         return False
     codes = np.unique(numbers_of(scans, column))
     return 2 < len(codes) <= MOST_CODES and bool((codes % 1 == 0).all())

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from connharm.cohort import PERSON, SCAN
-from connharm.design.demographics import AGE, SEX, contenders, kind_of, unit_of
+from connharm.design.demographics import AGE, SEX, contenders, demographic_of, unit_of
 from connharm.design.terms import GRAMMAR, parse_condition
 from connharm.errors import DataError, UsageError, choices, itemized, quoted
 
@@ -43,7 +43,7 @@ def _filled_namesakes(incomplete: pd.DataFrame, columns: list[str]) -> str:
         f"{other!r} for {name!r}"
         for name in columns
         for other in incomplete.columns.difference(columns)
-        if kind_of(name) and kind_of(other) == kind_of(name)
+        if demographic_of(name) and demographic_of(other) == demographic_of(name)
         if (incomplete[name].isna() & incomplete[other].notna()).any()
     ]
     remedy = "Give the column one name in all tables, with the same unit and codes."
@@ -52,7 +52,7 @@ def _filled_namesakes(incomplete: pd.DataFrame, columns: list[str]) -> str:
 
 def _namesakes(name: str, known: list[str]) -> str:
     """Point to age or sex under another name. It is not taken: its unit or codes may differ."""
-    kind = kind_of(name)
+    kind = demographic_of(name)
     if kind is None or not (others := contenders(known, kind)):
         return ""
     alike = f"is in {unit_of(name)}s" if kind == AGE else "has the same codes"
@@ -144,8 +144,10 @@ def holds_numbers(scans: pd.DataFrame, column: str) -> bool:
     is_number = np.array([_is_number(value) for value in distinct])
     if is_number.all():
         # A few numerals kept as text are codes; many are a quantity that was read as text.
-        return len(distinct) > 10 or not isinstance(distinct[0], str) or kind_of(column) == AGE
-    if is_number[codes].mean() >= 0.5 or kind_of(column) == AGE:
+        return (
+            len(distinct) > 10 or not isinstance(distinct[0], str) or demographic_of(column) == AGE
+        )
+    if is_number[codes].mean() >= 0.5 or demographic_of(column) == AGE:
         numbers_of(scans, column)
     return False
 
@@ -184,7 +186,7 @@ def rows_where(scans: pd.DataFrame, condition: str | None) -> np.ndarray:
     spellings = [value.casefold()]
     if _is_number(value) and pd.api.types.is_numeric_dtype(scans[column]):
         spellings.append(level_text(float(value)))
-    if kind_of(column) == SEX and spellings[0] in ("male", "female", "other"):
+    if demographic_of(column) == SEX and spellings[0] in ("male", "female", "other"):
         spellings.append(spellings[0][0])
     for code, level in enumerate(levels):
         if level.casefold() in spellings:

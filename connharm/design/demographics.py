@@ -10,7 +10,7 @@ from connharm.design.terms import DEFAULT_TERMS
 from connharm.errors import UsageError, quoted
 
 AGE, SEX, TASK = "age", "sex", "task"
-KINDS = (AGE, SEX)
+DEMOGRAPHICS = (AGE, SEX)
 PER_YEAR = {"year": 1.0, "month": 12.0, "week": 365.25 / 7, "day": 365.25}
 
 # Whole names are matched, so that age_of_onset or brain_age, with a word more, are never taken.
@@ -33,9 +33,9 @@ def _letters(column: object) -> str:
     return re.sub(r"[\s_.,/()\[\]-]", "", str(column).casefold())
 
 
-def kind_of(column: object) -> str | None:
+def demographic_of(column: object) -> str | None:
     """``age`` or ``sex`` if this is one of the usual names for it."""
-    return next((kind for kind in KINDS if _NAMES[kind].fullmatch(_letters(column))), None)
+    return next((kind for kind in DEMOGRAPHICS if _NAMES[kind].fullmatch(_letters(column))), None)
 
 
 def unit_of(column: str) -> str:
@@ -48,13 +48,13 @@ def unit_of(column: str) -> str:
 
 def contenders(columns: Iterable[str], kind: str, preserved: Collection[str] = ()) -> list[str]:
     """The columns that could hold age or sex: the exact name first, then a preserved one."""
-    found = [column for column in columns if kind_of(column) == kind]
+    found = [column for column in columns if demographic_of(column) == kind]
     exact = [column for column in found if _letters(column) == kind]
     return exact[:1] or [column for column in found if column in preserved] or found
 
 
 def _contenders_in(scans: pd.DataFrame, kind: str, preserved: Collection[str]) -> list[str]:
-    filled = (c for c in scans if kind_of(c) == kind and not pd.isna(scans[c].array).all())
+    filled = (c for c in scans if demographic_of(c) == kind and not pd.isna(scans[c].array).all())
     return contenders(filled, kind, preserved)
 
 
@@ -77,7 +77,7 @@ def column_if_clear(scans: pd.DataFrame, kind: str, preserved: Collection[str] =
 
 def default_terms(scans: pd.DataFrame, preserved: Collection[str] = ()) -> list[str]:
     """Age, its square and sex, where the table has any value for them, and the task of several."""
-    columns = {kind: column_of(scans, kind, preserved) for kind in KINDS}
+    columns = {kind: column_of(scans, kind, preserved) for kind in DEMOGRAPHICS}
     parts = (term.partition("^") for term in DEFAULT_TERMS)
     terms = [f"{columns[kind]}{mark}{power}" for kind, mark, power in parts if columns[kind]]
     return [*terms, TASK] if has_several_tasks(scans) else terms

@@ -12,7 +12,7 @@ from connharm.checks.diagnoses import MOST_LEVELS, is_diagnosis
 from connharm.checks.sites import FEWEST_PEOPLE
 from connharm.cohort import PERSON, SCAN, SESSION
 from connharm.design.columns import level_text
-from connharm.design.demographics import kind_of
+from connharm.design.demographics import demographic_of
 from connharm.evaluation.splits import Sample
 from connharm.evaluation.study import Rows, Study
 from connharm.stats import anova, indicators
@@ -34,7 +34,9 @@ def describe_other_columns(study: Study, described: Collection[str], totals: np.
     ):
         values, levels = scans[column], scans[column].nunique()
         is_number = pd.api.types.is_numeric_dtype(values)
-        if 1 < levels <= MOST_LEVELS and not (kind_of(column) or is_diagnosis(values, sample.site)):
+        if 1 < levels <= MOST_LEVELS and not (
+            demographic_of(column) or is_diagnosis(values, sample.site)
+        ):
             splits += _divisions(values, sample, totals)
         if not is_number and levels > min(MOST_LEVELS, once.sum() / FEWEST_PEOPLE):
             continue

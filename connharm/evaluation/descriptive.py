@@ -10,7 +10,7 @@ from scipy import sparse
 from connharm.checks.diagnoses import is_diagnosis
 from connharm.cohort import PERSON, SCAN, edge_nodes
 from connharm.design.columns import level_text
-from connharm.design.demographics import AGE, KINDS, column_if_clear, kind_of
+from connharm.design.demographics import AGE, DEMOGRAPHICS, column_if_clear, demographic_of
 from connharm.design.disclosure import summary_of_numbers, with_rare_levels_pooled
 from connharm.design.terms import is_diagnosis_like, parse_condition
 from connharm.evaluation.confounders import association, describe_other_columns
@@ -129,7 +129,7 @@ def _columns_of_interest(study: Study) -> dict[str, str]:
     """The covariates to describe, and how the model protects each."""
     model, scans = study.first_model, study.cohort.scans
     fitted_on = parse_condition(model.fit_on)[0] if model.fit_on else None
-    demographics = [column_if_clear(scans, kind, model.coding_.columns) for kind in KINDS]
+    demographics = [column_if_clear(scans, kind, model.coding_.columns) for kind in DEMOGRAPHICS]
     columns = {}
     for name in scans.columns.difference([model.site, PERSON, SCAN], sort=False):
         if name in model.coding_.columns:
@@ -144,7 +144,7 @@ def _columns_of_interest(study: Study) -> dict[str, str]:
 def _values(study: Study, column: str) -> np.ndarray:
     """Floats for a quantity, and text objects for a category."""
     values = study.cohort.scans[column]
-    if kind_of(column) == AGE:
+    if demographic_of(column) == AGE:
         ages = np.asarray(pd.to_numeric(values, errors="coerce"), dtype=float)
         if np.isfinite(ages).any():
             return np.where(np.isfinite(ages), ages, np.nan)

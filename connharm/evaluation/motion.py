@@ -8,7 +8,7 @@ from scipy import special
 
 from connharm.checks.diagnoses import is_diagnosis
 from connharm.design.columns import level_text
-from connharm.design.demographics import kind_of
+from connharm.design.demographics import demographic_of
 from connharm.design.disclosure import FEWEST_SUMMARISED
 from connharm.design.motion import motion_column, motion_of
 from connharm.design.terms import parse_condition
@@ -71,7 +71,7 @@ def _group_columns(study: Study) -> Iterator[str]:
     for name in scans.columns.difference([model.site], sort=False):
         values = scans[name]
         is_category = not pd.api.types.is_numeric_dtype(values) or values.nunique() == 2
-        is_protected_group = name in protected and is_category and not kind_of(name)
+        is_protected_group = name in protected and is_category and not demographic_of(name)
         if is_protected_group or is_diagnosis(values, study.sample.site):
             yield name
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from connharm.design.demographics import SEX, kind_of
+from connharm.design.demographics import SEX, demographic_of
 from connharm.design.terms import parse_terms
 from connharm.errors import MissingInputError, ModelError
 from connharm.runtime.files import whole_file
@@ -110,7 +110,7 @@ def _upgrade_format_1(header: Header, arrays: Arrays) -> None:
 
 def _codes_of_sex(coding: Header) -> list[str]:
     """Its levels or, for two adjacent numbers, those that alone give its mean and its spread."""
-    for name in (term for term in coding["terms"] if kind_of(term) == SEX):
+    for name in (term for term in coding["terms"] if demographic_of(term) == SEX):
         if name in coding["levels"]:
             return coding["levels"][name]
         place = coding["owners"].index(name)

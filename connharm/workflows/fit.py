@@ -14,7 +14,7 @@ from connharm.cohort import PERSON
 from connharm.design import rows_where
 from connharm.design.demographics import (
     AGE,
-    KINDS,
+    DEMOGRAPHICS,
     TASK,
     column_if_clear,
     default_terms,
@@ -220,7 +220,7 @@ def _announce_demographics(options: Options, scans: pd.DataFrame) -> list[str]:
             "The scans are of several tasks, and `preserve` does not name task. Where the sites "
             "differ in their tasks, part of the tasks' difference is removed."
         )
-    for kind in KINDS:
+    for kind in DEMOGRAPHICS:
         column = column_if_clear(scans, kind, columns_of(options.preserve or ()))
         if column is None and options.preserve is None:
             logger.warning("No column looks like %s, so it is not preserved.", kind)

@@ -25,7 +25,7 @@ from connharm.checks.failure import Failure, enforce
 from connharm.checks.screening import Screening
 from connharm.cohort import Cohort, to_edges
 from connharm.design.columns import missing_values, numbers_of, require_columns
-from connharm.design.demographics import KINDS, default_terms
+from connharm.design.demographics import DEMOGRAPHICS, default_terms
 from connharm.errors import ConnharmError, DataError, UsageError, itemized, quoted, raise_all
 from connharm.formats.connectome import (
     Connectome,
@@ -157,7 +157,7 @@ def load_cohort(
     plan, *others = make_plans(options)
     if others:
         raise UsageError("A cohort holds one atlas. Call load_cohort once for each.")
-    table = plan.covariates(KINDS)
+    table = plan.covariates(DEMOGRAPHICS)
     wanted = [site_column, *default_terms(table)] if exclude_incomplete else []
     needed = [column for column in wanted if column in table]
     with Workspace(Path(), mem_mb=sys.maxsize) as workspace:

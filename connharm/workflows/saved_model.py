@@ -9,7 +9,7 @@ import numpy as np
 from connharm.bids.derivatives import digest
 from connharm.catalogue import CHECKS
 from connharm.checks.screening import Purpose
-from connharm.design.demographics import kind_of
+from connharm.design.demographics import demographic_of
 from connharm.design.terms import parse_terms, term_name
 from connharm.errors import ModelError
 from connharm.formats.sheets import fold
@@ -142,6 +142,8 @@ def provenance(loaded: Loaded, mask: Mapping[str, Any], fit_ids: dict[str, str])
         "nodes": loaded.cohort.nodes["label"].tolist(),
         "participant": loaded.plan.settings.portable,
         **mask,
-        "recoded_columns": sorted(fold(name) for name in loaded.cohort.scans if kind_of(name)),
+        "recoded_columns": sorted(
+            fold(name) for name in loaded.cohort.scans if demographic_of(name)
+        ),
         "fit_ids": fit_ids,
     }

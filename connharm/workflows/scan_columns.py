@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import pandas as pd
 
 from connharm.cohort import PERSON, SCAN, SESSION
-from connharm.design.demographics import KINDS, column_if_clear
+from connharm.design.demographics import DEMOGRAPHICS, column_if_clear
 from connharm.results.table import Table
 from connharm.workflows.load import Loaded
 
@@ -33,7 +33,7 @@ class ScanColumns:
         self._scans, plan = loaded.cohort.scans, loaded.plan
         model = next(iter(models.values()))
         used = [
-            *(column_if_clear(self._scans, kind, model.coding_.columns) for kind in KINDS),
+            *(column_if_clear(self._scans, kind, model.coding_.columns) for kind in DEMOGRAPHICS),
             *columns_named(plan.options, model),
             *plan.settings.columns,
         ]
@@ -51,7 +51,9 @@ class ScanColumns:
         wanted = {PERSON: PERSON, SESSION: SESSION, SITE: self._site}
         pairs = [(name, column) for name, column in wanted.items() if name not in rows]
         # A table's own age and sex are those of the covariates with just these names.
-        pairs += [(name, name) for name in self._used if name not in KINDS or name not in rows]
+        pairs += [
+            (name, name) for name in self._used if name not in DEMOGRAPHICS or name not in rows
+        ]
         for name, column in pairs:
             values = pd.Series(self._scans[column].array.take(places, allow_fill=True), rows.index)
             name = unused_name(name, [*texts, *_RESERVED])

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import connharm
-from connharm.design.demographics import ages_of, default_terms, kind_of, sexes_of
+from connharm.design.demographics import ages_of, default_terms, demographic_of, sexes_of
 from connharm.design.terms import columns_of
 from connharm.errors import UsageError
 from tests.commands import small_cohort
@@ -40,7 +40,7 @@ def test_a_sex_is_found(name):
 
 
 def test_lookalikes_are_not_taken():
-    assert [name for name in [*OTHERS.split(), 0] if kind_of(name)] == []
+    assert [name for name in [*OTHERS.split(), 0] if demographic_of(name)] == []
 
 
 def test_the_exact_name_wins_unless_it_is_empty():
