@@ -10,8 +10,9 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements.lock
 demo: $(VENV)/.base
 	@$(BIN)/connharm-demo demo
 
+# Each process has a core, so threads of the linear algebra would only wait for each other.
 test: $(VENV)/.test
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: $(VENV)/.test
 	$(BIN)/ruff check .

@@ -8,10 +8,9 @@ import pytest
 from scipy.io import savemat
 
 from connharm import simulate_cohort
-from connharm.cli.main import main
 from connharm.workflows.demo_dataset import write_dataset
 from tests.cohorts import ROOT
-from tests.commands import small_cohort, with_scans
+from tests.commands import run, small_cohort, with_scans
 from tests.stacks import table_of, wide_table
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -59,7 +58,7 @@ def test_examples_run(page, study, tmp_path, monkeypatch):
             exec(compile(block, page, "exec"), names)
             ran += 1
         for arguments in commands(block) if language == "sh" else ():
-            assert main(arguments) == 0, arguments
+            run(*arguments)
             ran += 1
     assert ran
 

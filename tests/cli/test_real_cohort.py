@@ -3,13 +3,15 @@
 import numpy as np
 import pytest
 
+from tests.cohorts import simulate_sparse_cohort
 from tests.commands import read_edges, read_table, run, study_of
 from tests.producers import PRODUCERS
 
 
 @pytest.fixture(scope="module")
-def sample(sparse_cohort):
-    """Six people of each site, with two sessions each."""
+def sample():
+    """Six people of each site, with two sessions each. tests/formats reads the real ones alike."""
+    sparse_cohort = simulate_sparse_cohort()
     scans = sparse_cohort.scans
     people = scans.drop_duplicates("participant_id").groupby("site").head(6)["participant_id"]
     early = scans.groupby("participant_id").cumcount() < 2
