@@ -118,14 +118,14 @@ class Traits(NamedTuple):
     @classmethod
     def of(cls, edges: EdgeArray, usual_ranks: np.ndarray) -> Traits:
         strength = (usual_ranks - usual_ranks.mean()) / max(np.ptp(usual_ranks) / 2, 1)
-        probes = np.column_stack([strength, np.random.default_rng(0).random(len(strength))])
+        probes = np.array([strength, np.random.default_rng(0).random(len(strength))])
         return cls(*joined(map_scan_blocks(partial(_traits, probes), edges)))
 
 
 def _traits(probes: np.ndarray, block: np.ndarray) -> tuple[np.ndarray, ...]:
-    total, (on_strong, fingerprint) = block.sum(axis=1), (block @ probes).T
+    total, (on_strong, fingerprint) = block.sum(axis=1), (block @ probe for probe in probes)
     likeness = np.nan_to_num(ratio(on_strong, total))
-    return total, np.count_nonzero(block, axis=1), likeness, fingerprint
+    return total, np.array([np.count_nonzero(scan) for scan in block != 0]), likeness, fingerprint
 
 
 def check_duplicates(

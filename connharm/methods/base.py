@@ -220,11 +220,22 @@ class Harmonizer(EdgeTransformer, ABC):
         check_is_fitted(self, "parameters_")
         edges, scans = self._unpack(X, covariates, fitting=False)
         self._screen(edges, scans, "apply")
+        return shaped_like(X, covariates, self._harmonized(edges, scans))
+
+    def fit_transform(
+        self, X: Any, y: Any = None, *, covariates: pd.DataFrame | None = None, **fit: Any
+    ) -> Any:
+        """Fit on ``X``, then harmonize it. The scans are checked once."""
+        self.fit(X, y, covariates=covariates, **fit)
+        edges, scans = self._unpack(X, covariates, fitting=False)
+        return shaped_like(X, covariates, self._harmonized(edges, scans))
+
+    def _harmonized(self, edges: EdgeArray, scans: pd.DataFrame) -> EdgeArray:
         blocks = map_scan_blocks(self.harmonize_block, edges, self.design_of(scans))
         for outside in self.outside_range(scans):
             logger.warning("%s: %s", self.name, outside.text)
         try:
-            return shaped_like(X, covariates, stacked(blocks, like=edges))
+            return stacked(blocks, like=edges)
         except _BadWeightError:
             refuse_bad_weights(edges, scans, self.weight_kind)
 
