@@ -22,6 +22,7 @@ from connharm.cohort import PERSON, SCAN, Cohort
 from connharm.design import Coding, people_of
 from connharm.design.columns import numbers_of
 from connharm.design.demographics import AGE, DEMOGRAPHICS, TASK, column_of, default_terms
+from connharm.design.families import families_of
 from connharm.design.motion import motion_column, motion_of
 from connharm.design.terms import columns_of
 from connharm.errors import DataError, UsageError
@@ -42,6 +43,7 @@ class _Groups:
     scans: pd.DataFrame
     is_case: np.ndarray
     people: np.ndarray
+    families: np.ndarray
     terms: list[str]
     covariates: np.ndarray
     ages: np.ndarray | None
@@ -64,6 +66,7 @@ def contrast(
     case: str,
     control: str,
     subset: str | None = None,
+    family_column: str | None = None,
 ) -> dict[str, Table]:
     """Test each graph measure for a group difference and for a group-by-age interaction.
 
@@ -80,13 +83,16 @@ def contrast(
         The column that holds the groups, and its two levels. Scans of other levels are left out.
     subset
         ``COLUMN=VALUE``: analyse these scans only.
+    family_column
+        The column that relatives share. Standard errors are clustered by it.
 
     Returns
     -------
     dict
         The table ``contrast``.
     """
-    groups = _groups(cohort.scans, next(iter(models.values())), column, case, control, subset)
+    estimator = next(iter(models.values()))
+    groups = _groups(cohort.scans, estimator, column, case, control, subset, family_column)
     if groups.ages is None:
         logger.warning("No column of ages varies here, so the contrast does not control for age.")
     rows = each_method(partial(_test_terms, groups), groups.scans, measures)
@@ -102,9 +108,10 @@ def check_contrast(
     case: str,
     control: str,
     subset: str | None = None,
+    family_column: str | None = None,
 ) -> None:
     """Stop if `contrast` could not run on these scans. The estimator need not be fitted."""
-    _groups(scans, estimator, column, case, control, subset)
+    _groups(scans, estimator, column, case, control, subset, family_column)
 
 
 def _groups(
@@ -114,6 +121,7 @@ def _groups(
     case: str,
     control: str,
     subset: str | None,
+    family_column: str | None,
 ) -> _Groups:
     cases, controls = (rows_meeting(scans, f"{column}={level}") for level in (case, control))
     option = f"`contrast` {column}={case},{control}"
@@ -126,6 +134,7 @@ def _groups(
     moved = motion_column(scans)
     rows = (cases | controls) & rows_meeting(scans, subset)
     rows &= rows_with(scans, [site_column, *columns_of(default_terms(others[rows]))])
+    families = families_of(scans, family_column)[rows]
     scans, is_case = scans[rows], cases[rows]
     people, sites = people_of(scans), site_indicators(scans, site_column)
 
@@ -147,7 +156,7 @@ def _groups(
     covariates = coding.encode(scans)
     motion = None if moved is None else motion_of(scans, moved)
     return _Groups(
-        scans, is_case, people, coding.terms, covariates, ages, site_column, sites, motion
+        scans, is_case, people, families, coding.terms, covariates, ages, site_column, sites, motion
     )
 
 
@@ -187,6 +196,7 @@ def _test_term(
         sizes = groups.sizes(rows)
         if min(sizes.values()) < FEWEST_PER_GROUP:
             return sizes
-        return sizes | term_effect(values, term[rows], covariates[rows], groups.people[rows])
+        units = groups.people[rows], groups.families[rows]
+        return sizes | term_effect(values, term[rows], covariates[rows], *units)
 
     return with_q_values(each_measure(measures, test))

@@ -56,19 +56,23 @@ def each_measure(measures: pd.DataFrame, test: ColumnTest) -> pd.DataFrame:
 
 
 def term_effect(
-    values: np.ndarray, term: np.ndarray, covariates: np.ndarray, people: np.ndarray
+    values: np.ndarray,
+    term: np.ndarray,
+    covariates: np.ndarray,
+    people: np.ndarray,
+    families: np.ndarray | None = None,
 ) -> dict[str, np.ndarray]:
     """Regress each column on a term and covariates, and test the term.
 
-    A person's scans share one unit of weight. Standard errors are clustered by person (CR2, which
-    is HC2 for single scans) with Bell and McCaffrey's degrees of freedom, so they hold for
-    repeated scans, for sites and groups of unequal variance, and for a small group.
+    A person's scans share one unit of weight. Standard errors are clustered by family, or else by
+    person (CR2, which is HC2 for single scans), with Bell and McCaffrey's degrees of freedom. So
+    they hold for repeated scans, for sites and groups of unequal variance, and for a small group.
 
     Parameters
     ----------
     values
         (scans, measures).
-    term, people
+    term, people, families
         (scans,).
     covariates
         (scans, covariates), without an intercept. They may be collinear.
@@ -91,7 +95,8 @@ def term_effect(
     left = residuals(weighted, axes)
     # A measure that the model fits exactly, such as a constant one, cannot be tested.
     estimate = np.where(left.any(axis=0), share @ weighted, np.nan)
-    error, effective = _robust_error(left, share, axes, person)
+    cluster = person if families is None else np.unique(families, return_inverse=True)[1]
+    error, effective = _robust_error(left, share, axes, cluster)
     spread = np.sqrt(squares(left) / freedom)
     d = estimate / spread
     return {

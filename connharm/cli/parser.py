@@ -369,6 +369,12 @@ def _evaluation(add: Any) -> None:
         help="Limit --contrast and --clinical to these scans, such as sex=M.",
     )
     add(
+        "--family-column",
+        metavar="COLUMN",
+        help="The column that relatives share, and that is empty for others. A family is never "
+        "split between training and testing, and counts as one in standard errors.",
+    )
+    add(
         "--reports-only",
         action="store_true",
         help="Rebuild the group reports from the tables in OUTPUT_DIR, and do nothing else.",

@@ -186,6 +186,7 @@ def columns_named(options: Options, saved: Harmonizer | None) -> list[str]:
         *(parse_condition(text)[0] for text in conditions if isinstance(text, str)),
         *(options.contrast or ())[:1],
         *options.clinical,
+        *filter(None, [options.family_column]),
         *options.ignore_column,
     ]
 

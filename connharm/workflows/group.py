@@ -139,4 +139,5 @@ def _evaluate(loaded: Loaded, models: Mapping[str, Harmonizer]) -> dict[str, Tab
 def _contrast(options: Options) -> dict[str, Any]:
     assert options.contrast is not None
     column, case, control = options.contrast
-    return {"column": column, "case": case, "control": control, "subset": options.subset}
+    groups = {"column": column, "case": case, "control": control}
+    return groups | {"subset": options.subset, "family_column": options.family_column}

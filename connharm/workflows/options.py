@@ -67,6 +67,7 @@ class Options:
     contrast: tuple[str, str, str] | None = None
     clinical: tuple[str, ...] = ()
     subset: str | None = None
+    family_column: str | None = None
 
     overwrite: bool = False
     nprocs: int | None = None

@@ -98,6 +98,7 @@ def run_record(loaded: Loaded, models: Mapping[str, Harmonizer]) -> dict[str, An
             "contrast": options.contrast and "{}={},{}".format(*options.contrast),
             "clinical": options.clinical,
             "subset": options.subset,
+            "family_column": options.family_column,
         },
         "method_settings": {name: model.settings for name, model in models.items()},
         "software": {name: version(name) for name in libraries},
