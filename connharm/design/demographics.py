@@ -29,18 +29,19 @@ _NAMES = {
 }
 
 
-def _letters(column: object) -> str:
+def letters_of(column: object) -> str:
+    """A name without its case and its punctuation."""
     return re.sub(r"[\s_.,/()\[\]-]", "", str(column).casefold())
 
 
 def demographic_of(column: object) -> str | None:
     """``age`` or ``sex`` if this is one of the usual names for it."""
-    return next((kind for kind in DEMOGRAPHICS if _NAMES[kind].fullmatch(_letters(column))), None)
+    return next((kind for kind in DEMOGRAPHICS if _NAMES[kind].fullmatch(letters_of(column))), None)
 
 
 def unit_of(column: str) -> str:
     """The unit that the name of a column of ages implies, as a key of ``PER_YEAR``."""
-    if (name := _letters(column)) == "interviewage":
+    if (name := letters_of(column)) == "interviewage":
         return "month"  # As the NIMH Data Archive defines it.
     match = _NAMES[AGE].fullmatch(name)
     return next((unit for unit in PER_YEAR if match and match[unit]), "year")
@@ -49,7 +50,7 @@ def unit_of(column: str) -> str:
 def contenders(columns: Iterable[str], kind: str, preserved: Collection[str] = ()) -> list[str]:
     """The columns that could hold age or sex: the exact name first, then a preserved one."""
     found = [column for column in columns if demographic_of(column) == kind]
-    exact = [column for column in found if _letters(column) == kind]
+    exact = [column for column in found if letters_of(column) == kind]
     return exact[:1] or [column for column in found if column in preserved] or found
 
 
