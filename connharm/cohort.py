@@ -14,6 +14,8 @@ from connharm.weights import AMOUNT, WeightKind
 PERSON = "participant_id"
 SESSION = "session_id"
 SCAN = "scan_id"
+# A node's place in millimetres: to the right, to the front and upwards.
+COORDINATES = ["x", "y", "z"]
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,8 @@ class Cohort:
         One row per scan: ``participant_id``, ``session_id`` (missing without sessions), a unique
         ``scan_id``, and the covariates. Numbers are floats and categories are text.
     nodes
-        One row per node: ``label``, and ``hemisphere`` (``L``, ``R`` or missing).
+        One row per node: ``label``, and ``hemisphere`` (``L``, ``R`` or missing). A node
+        table may add the coordinates ``x``, ``y`` and ``z``.
     lengths
         Mean streamline lengths in millimetres, shaped as ``edges``, if the producer gave them.
     counts

@@ -238,5 +238,5 @@ def _has_dictionary(group: GroupStore, table: str) -> bool:
 
 def nodes_ledger(root: Path, table: Path) -> Ledger:
     """The ledger of an atlas's node table, which all its jobs write alike."""
-    is_ours = read_own(table).startswith(b"label\themisphere\n")
+    is_ours = read_own(table).startswith((b"label\themisphere\n", b"label\themisphere\tx\ty\tz\n"))
     return Ledger(root, table.stem, [table] if is_ours else [])

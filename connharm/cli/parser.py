@@ -162,7 +162,7 @@ def _inputs(add: Any) -> None:
         "--nodes",
         type=Path,
         metavar="FILE",
-        help="Node labels and hemispheres, where the input has none.",
+        help="Node labels, hemispheres and coordinates, where the input has none.",
     )
     add(
         "--exclude",

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy import sparse
 
 from connharm.checks.diagnoses import is_diagnosis
-from connharm.cohort import PERSON, SCAN, edge_nodes
+from connharm.cohort import COORDINATES, PERSON, SCAN, edge_nodes
 from connharm.design.columns import level_text
 from connharm.design.demographics import AGE, DEMOGRAPHICS, column_if_clear, demographic_of
 from connharm.design.disclosure import summary_of_numbers, with_rare_levels_pooled
@@ -88,9 +88,8 @@ def _nodes(study: Study) -> pd.DataFrame:
     nodes = study.cohort.nodes
     ends = np.concatenate([end[study.mask] for end in edge_nodes(len(nodes))])
     kept = np.bincount(ends, minlength=len(nodes))
-    return pd.DataFrame(
-        {"node": nodes["label"], "hemisphere": nodes["hemisphere"], "kept_edges": kept}
-    )
+    table = {"node": nodes["label"], "hemisphere": nodes["hemisphere"], "kept_edges": kept}
+    return pd.DataFrame(table).join(nodes.filter(COORDINATES))
 
 
 def _models(study: Study) -> pd.DataFrame:

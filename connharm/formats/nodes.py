@@ -4,13 +4,15 @@ import logging
 import re
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
+from connharm.cohort import COORDINATES
 from connharm.errors import DataError
 from connharm.formats.access import check_nodes, opening
 from connharm.formats.connectome import distinct_labels
 from connharm.formats.delimited import read_lines, without_zero_decimals
-from connharm.formats.sheets import is_sheet, read_sheet
+from connharm.formats.sheets import Sheet, is_sheet, read_sheet
 
 _LABELS = ("label", "name", "region", "node", "roi", "region_name", "label_name", "roi_name")
 _INDICES = ("index", "id", "node_id", "number")
@@ -23,6 +25,26 @@ _UNSIDED = (
     *("", "n/a", "na", "none", "b", "both", "bilateral"),
     *("m", "mid", "middle", "midline", "central"),
 )
+# As in brainGraph (x.mni), BIDS and nilearn (x), Schaefer's atlas (R) and Connectome Mapper.
+_AXES = (
+    *(
+        [pattern.format(axis) for axis in COORDINATES]
+        for word in (
+            "mni",
+            "",
+            "mm",
+            "coord",
+            "centroid",
+            "center",
+            "cog",
+            "position",
+            "dnposition",
+        )
+        for pattern in ("{}" + word, word + "{}")
+    ),
+    ["r", "a", "s"],
+)
+_NO_COORDINATE = ("", "n/a", "na", "nan")
 _MICAPIPE_INDEX = "mics"
 _MICAPIPE_SUBCORTEX = "lut_subcortical-cerebellum_mics.csv"
 # The thousands of micapipe's cortical indices.
@@ -34,14 +56,22 @@ logger = logging.getLogger(__name__)
 def read_nodes(path: Path) -> pd.DataFrame:
     """Read a row per node: ``label``, and ``hemisphere`` (``L``, ``R`` or None) if it is given.
 
+    Coordinates, if there are any, follow as ``x``, ``y`` and ``z``.
+
     The background, index 0, is no node. Indices that run from 1 to the number of nodes give
     the order; others are atlas values, and the order is that of the file.
     ``attrs["last_index"]`` is the highest index, or 0 if there are none.
     """
-    if path.suffix == ".csv" and is_sheet(path, [_MICAPIPE_INDEX]):
+    places = None
+    if path.suffix == ".node":
+        indices, (labels, places) = list[int](), _from_brainnet(path)
+        sides: list[str | None] = [None] * len(labels)
+    elif path.suffix == ".csv" and is_sheet(path, [_MICAPIPE_INDEX]):
         indices, labels, sides = _from_micapipe(path)
     elif is_sheet(path, _LABELS + _INDICES):
-        indices, labels, sides = _from_table(path)
+        sheet = read_sheet(path, _LABELS, "'label' or 'name'")
+        indices, labels, sides = _from_table(path, sheet)
+        places = _coordinates(sheet)
     else:
         indices, labels = _from_lookup(path)
         sides = [None] * len(labels)
@@ -52,12 +82,13 @@ def read_nodes(path: Path) -> pd.DataFrame:
     hemispheres = pd.Series([sides[row] for row in rows], dtype=object)
     names = distinct_labels([labels[row] for row in rows])
     nodes = pd.DataFrame({"label": names, "hemisphere": hemispheres})
+    if places is not None:
+        nodes[COORDINATES] = places[rows]
     nodes.attrs["last_index"] = max(indices, default=0)
     return nodes
 
 
-def _from_table(path: Path) -> tuple[list[int], list[str], list[str | None]]:
-    sheet = read_sheet(path, _LABELS, "'label' or 'name'")
+def _from_table(path: Path, sheet: Sheet) -> tuple[list[int], list[str], list[str | None]]:
     names = [sheet.column(at) for name in _LABELS if (at := sheet.find(name)) is not None]
     numbered = [column for column in names if all(cell.isdecimal() for cell in column)]
     labels = next((column for column in names if column not in numbered), names[0])
@@ -65,6 +96,46 @@ def _from_table(path: Path) -> tuple[list[int], list[str], list[str | None]]:
     indices = [] if index_at is None else [_index(path, cell) for cell in sheet.column(index_at)]
     sides = [""] * len(labels) if side_at is None else sheet.column(side_at)
     return indices, labels, [_side(path, cell) for cell in sides]
+
+
+def _coordinates(sheet: Sheet) -> np.ndarray | None:
+    """(rows, 3), or None if the table has none that can be read. Only pictures need them."""
+    columns = {re.sub(r"[\W_]", "", name.lower()): at for at, name in enumerate(sheet.header)}
+    axes = next((names for names in _AXES if set(names) <= columns.keys()), None)
+    if axes is None:
+        return None
+    cells = [cell for name in axes for cell in sheet.column(columns[name])]
+    numbers = _millimetres(cells)
+    for cell, number in zip(cells, numbers, strict=True):
+        if np.isnan(number) and cell.lower() not in _NO_COORDINATE:
+            logger.warning(
+                "%s: %r is no coordinate, so the report gets no brain view. "
+                "Write millimetres, or n/a.",
+                sheet.path,
+                cell[:40],
+            )
+            return None
+    return numbers.reshape(3, -1).T
+
+
+def _from_brainnet(path: Path) -> tuple[list[str], np.ndarray]:
+    """BrainNet Viewer's rows are x, y, z, colour, size and label, which is - if there is none."""
+    with opening(path):
+        rows = [row for line in read_lines(path) if (row := line.split()) and row[0][0] != "#"]
+    places = np.array([_millimetres(row[:3]) for row in rows if len(row) == 6])
+    if len(places) < len(rows) or not np.isfinite(places).all():
+        raise DataError(
+            f"{path} is no node file of BrainNet Viewer, whose rows are x, y, z, colour, size "
+            "and label. Correct it."
+        )
+    return [str(at) if row[5] == "-" else row[5] for at, row in enumerate(rows, start=1)], places
+
+
+def _millimetres(cells: list[str]) -> np.ndarray:
+    """NaN for what is no number. No head is a metre wide, so a comma is a decimal mark."""
+    plain = [cell.replace(",", ".").replace("−", "-") for cell in cells]
+    numbers = np.asarray(pd.to_numeric(plain, errors="coerce"), dtype=float)
+    return np.where(np.isfinite(numbers), numbers, np.nan)
 
 
 def _from_micapipe(path: Path) -> tuple[list[int], list[str], list[str | None]]:

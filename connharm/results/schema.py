@@ -195,6 +195,11 @@ EVALUATION_TABLES = {
             "hemisphere": "L or R; missing if neither or unknown.",
             "kept_edges": "The number of its edges that are inside the mask.",
         },
+        optional={
+            "x": "Its place from left to right, as the node table gives it.",
+            "y": "Its place from back to front.",
+            "z": "Its place from bottom to top.",
+        },
     ),
     "covariates": Schema(
         "Age, sex, the preserved columns and diagnosis-like columns by site, over each person's "

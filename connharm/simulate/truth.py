@@ -23,12 +23,16 @@ AFFECTED_NODE_SHARE = 0.2
 
 @dataclass(frozen=True)
 class Anatomy:
-    """The nodes, and for each edge its typical weight, its length (mm) and its gamma shape."""
+    """The nodes, and for each edge its typical weight, its length (mm) and its gamma shape.
+
+    ``positions`` are the nodes' millimetres from the brain's middle, (nodes, 3).
+    """
 
     nodes: pd.DataFrame
     weights: np.ndarray
     lengths: np.ndarray
     shapes: np.ndarray
+    positions: np.ndarray
 
     def patterns(self, count: int, random: np.random.Generator) -> np.ndarray:
         """Random (count, edges) patterns of unit variance, alike on edges that share a node."""
@@ -67,7 +71,7 @@ def draw_anatomy(nodes: int, random: np.random.Generator) -> Anatomy:
     lengths = 8 + distances * random.uniform(1.1, 1.4, len(first)) + 15 * crossing
     # Strong edges are the consistent ones, as in real tractography.
     shapes = 2.5 * (weights / MEDIAN_WEIGHT) ** 0.4 * random.lognormal(0, 0.25, len(first))
-    return Anatomy(_node_table(region, right), weights, lengths, shapes.clip(1, 40))
+    return Anatomy(_node_table(region, right), weights, lengths, shapes.clip(1, 40), positions)
 
 
 def _places(regions: int, random: np.random.Generator) -> np.ndarray:

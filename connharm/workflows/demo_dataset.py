@@ -12,18 +12,20 @@ import numpy as np
 import pandas as pd
 
 from connharm.bids.output_dataset import BIDS_VERSION
-from connharm.cohort import PERSON, SCAN, SESSION, to_matrices
+from connharm.cohort import COORDINATES, PERSON, SCAN, SESSION, to_matrices
 from connharm.errors import OutputError
 from connharm.runtime.blocks import spans
 from connharm.runtime.files import write_whole
 from connharm.runtime.parallel import map_tasks
 from connharm.simulate import Simulation, simulate_cohort
 from connharm.simulate.simulation import VOXEL_MM
+from connharm.simulate.truth import HALF_AXES_MM
 from connharm.version import __version__
 
 PRODUCER = "simulation"
 ATLAS = "Demo"
 TASK_VALUES = 2**17
+MIDDLE_IN_MNI = (0, -18, 15)
 DICTIONARY: dict[str, dict[str, Any]] = {
     "site": {"Description": "Where the person was scanned."},
     "age": {"Description": "Age at the scan.", "Units": "year"},
@@ -65,12 +67,37 @@ def write_dataset(
     derivative = root / "derivatives" / PRODUCER
     _write_covariates(root, simulation.scans)
     _describe(root, derivative, simulation)
+    nodes = named_nodes(simulation)
+    _write_tsv(derivative / f"atlas-{ATLAS}_dseg.tsv", nodes)
     writer = _ScanWriter(
-        simulation, derivative, lengths, images, file_format, _encoder(file_format)
+        simulation,
+        nodes["name"].tolist(),
+        derivative,
+        lengths,
+        images,
+        file_format,
+        _encoder(file_format),
     )
     tasks = spans(len(simulation.scans), len(simulation.anatomy.weights), TASK_VALUES)
     list(map_tasks(writer, tasks, python_bound=True, label="Simulating scans"))
     return simulation
+
+
+def named_nodes(simulation: Simulation) -> pd.DataFrame:
+    """The dataset's node table. Each region is named after the part of a brain where it lies."""
+    positions, sides = simulation.anatomy.positions, simulation.nodes["hemisphere"]
+    x, y, z = (positions / HALF_AXES_MM).T
+    parts = {
+        "deep": np.hypot(x, np.hypot(y, z)) < 0.6,
+        "occipital": y < -0.55,
+        "temporal": (z < -0.15) & (y < 0.35),
+        "frontal": y > 0,
+    }
+    names = sides.str.lower() + "h-" + np.select(list(parts.values()), list(parts), "parietal")
+    names += (names.groupby(names).cumcount() + 1).astype(str)
+    nodes = pd.DataFrame({"index": sides.index + 1, "name": names, "hemisphere": sides})
+    nodes[COORDINATES] = (positions + MIDDLE_IN_MNI).round(1)
+    return nodes
 
 
 def _encoder(file_format: str) -> Callable[[np.ndarray, list[str]], bytes]:
@@ -86,6 +113,7 @@ def _encoder(file_format: str) -> Callable[[np.ndarray, list[str]], bytes]:
 @dataclass(frozen=True)
 class _ScanWriter:
     simulation: Simulation
+    labels: list[str]
     derivative: Path
     lengths: bool
     images: bool
@@ -94,7 +122,6 @@ class _ScanWriter:
 
     def __call__(self, rows: slice) -> None:
         block = self.simulation.draw(rows)
-        labels = self.simulation.nodes["label"].tolist()
         measures = {"count": block.edges} | ({"length": block.lengths} if self.lengths else {})
         scans = self.simulation.scans[[PERSON, SESSION, SCAN]].iloc[rows].to_numpy()
         volumes = self.simulation.interface_volumes[rows]
@@ -102,7 +129,7 @@ class _ScanWriter:
             folder = self.derivative / person / session / "dwi"
             for measure, edges in measures.items():
                 name = f"{scan}_atlas-{ATLAS}_meas-{measure}_relmat.{self.extension}"
-                write_whole(folder / name, self.encode(to_matrices(edges[position]), labels))
+                write_whole(folder / name, self.encode(to_matrices(edges[position]), self.labels))
             if self.images:
                 name = f"{scan}_label-gmwmi_probseg.nii.gz"
                 write_whole(folder / name, _encode_interface(volumes[position]))
@@ -160,7 +187,7 @@ def _describe(root: Path, derivative: Path, simulation: Simulation) -> None:
         "The sites differ in age, and in the mean, spread, covariance and detection of edges.\n"
         f"The connectomes are in derivatives/{PRODUCER}, whose description has the settings.\n",
     )
-    write_whole(derivative / ".bidsignore", "*_relmat.*\n")
+    write_whole(derivative / ".bidsignore", "*_relmat.*\n/atlas-*_dseg.tsv\n")
 
 
 def _write_tsv(path: Path, table: pd.DataFrame) -> None:

@@ -1,17 +1,21 @@
 """Putting every scan's nodes in one order, and refusing scans whose nodes differ."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
+from connharm.cohort import COORDINATES
 from connharm.errors import ConnharmError, ModelError, quoted
 from connharm.formats.connectome import Connectome, IncompleteConnectomeError
 from connharm.graph.hemispheres import hemispheres_of
 from connharm.weights import WeightKind
 
 MODEL = "the model"
+
+logger = logging.getLogger(__name__)
 
 
 class OtherNodesError(IncompleteConnectomeError):
@@ -90,12 +94,28 @@ class NodeOrder:
         )
 
     def table(self, known: pd.DataFrame | None) -> pd.DataFrame:
-        """Labels and hemispheres: from a node table where it gives them, else from the labels."""
+        """Labels and hemispheres: from a node table where it gives them, else from the labels.
+
+        A node table's coordinates follow.
+        """
         sides = dict(zip(self.labels, hemispheres_of(self.labels), strict=True))
         if known is not None:
             given = known[known["hemisphere"].notna() & known["label"].isin(self.labels)]
             sides.update(zip(given["label"], given["hemisphere"], strict=True))
-        return pd.DataFrame({"label": list(sides), "hemisphere": list(sides.values())})
+        nodes = pd.DataFrame({"label": list(sides), "hemisphere": list(sides.values())})
+        return nodes if known is None or "x" not in known else _with_coordinates(nodes, known)
+
+
+def _with_coordinates(nodes: pd.DataFrame, known: pd.DataFrame) -> pd.DataFrame:
+    placed = nodes.join(known.set_index("label")[COORDINATES].dropna(), on="label")
+    left, right = (placed["x"][placed["hemisphere"] == side].mean() for side in "LR")
+    if left > right:
+        logger.warning(
+            "The node table's x is larger in the left hemisphere than in the right, so a brain "
+            "view would be mirrored, and none is drawn. Give MNI coordinates in `nodes`."
+        )
+        return nodes
+    return placed if placed["x"].notna().any() else nodes
 
 
 def _difference(labels: Sequence[str], expected: Sequence[str]) -> str:

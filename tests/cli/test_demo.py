@@ -27,13 +27,15 @@ def contents(folder):
 def test_the_files_hold_the_simulation(tmp_path):
     simulation = simulate_cohort(10, 7, 2, travellers=2, session_years=1)
     cohort = write_dataset(tmp_path, simulation).cohort
+    nodes = pd.read_csv(tmp_path / "derivatives/simulation/atlas-Demo_dseg.tsv", sep="\t")
+    assert nodes["name"].is_unique and list(nodes["x"] > 0) == list(cohort.nodes.hemisphere == "R")
     for row, scan in cohort.scans.iterrows():
         folder = tmp_path / "derivatives/simulation" / scan.participant_id / scan.session_id / "dwi"
         for measure, edges in [("count", cohort.edges), ("length", cohort.lengths)]:
             path = folder / f"{scan.scan_id}_atlas-Demo_meas-{measure}_relmat.tsv"
             matrix = pd.read_csv(path, sep="\t", index_col="Node")
             np.testing.assert_allclose(matrix, to_matrices(edges[row]), rtol=1e-9)
-            assert list(matrix) == list(cohort.nodes.label)
+            assert list(matrix) == list(nodes["name"])
         image = nibabel.load(folder / f"{scan.scan_id}_label-gmwmi_probseg.nii.gz")
         volume = (image.get_fdata() > 0).sum() * np.prod(image.header.get_zooms())
         assert volume == simulation.interface_volumes[row]

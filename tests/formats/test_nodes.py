@@ -5,6 +5,7 @@ import pytest
 
 from connharm.errors import DataError
 from connharm.formats.nodes import read_nodes
+from connharm.workflows.node_order import NodeOrder
 
 
 def written(tmp_path, text):
@@ -68,3 +69,49 @@ def test_an_old_workbook_is_told_by_name(tmp_path):
 def test_bad_node_tables(tmp_path, text, message):
     with pytest.raises(DataError, match=message):
         read_nodes(written(tmp_path, text))
+
+
+@pytest.mark.parametrize(
+    "header",
+    [
+        "name\tx\ty\tz",
+        "ROI Name\tR\tA\tS",
+        "name\tx.mni\ty.mni\tz.mni",
+        "name\tMNI X\tMNI Y\tMNI Z",
+        "name\tx-cog\ty-cog\tz-cog",
+        "name\tX (mm)\tY (mm)\tZ (mm)",
+    ],
+)
+def test_coordinates_follow_their_nodes(tmp_path, header):
+    rows = "\tindex\nb\t4,125\t−5\t6\t2\nnone\tn/a\t\tNaN\t0\na\t-1.500\t2\t3\t1\n"
+    nodes = read_nodes(written(tmp_path, header + rows))
+    assert nodes[["x", "y", "z"]].to_numpy().tolist() == [[-1.5, 2, 3], [4.125, -5, 6]]
+
+
+def test_mni_coordinates_go_before_others(tmp_path):
+    nodes = read_nodes(written(tmp_path, "name,x,y,z,x.mni,y.mni,z.mni\na,0,0,0,1,2,3\n"))
+    assert nodes.loc[0, ["x", "y", "z"]].tolist() == [1, 2, 3]
+
+
+def test_unreadable_coordinates_cost_only_the_brain_view(tmp_path, caplog):
+    nodes = read_nodes(written(tmp_path, "name,x,y,z\na,1,2,3\nb,left,2,3\n"))
+    assert list(nodes) == ["label", "hemisphere"]
+    assert "'left' is no coordinate" in caplog.text
+
+
+def test_a_node_file_of_brainnet_viewer(tmp_path):
+    path = tmp_path / "atlas.node"
+    path.write_text("# AAL\n-38.65\t-5.68\t50.94\t1\t2\tPreCG.L\n41.37 -8.21 52.09 1 2 -\n")
+    nodes = read_nodes(path)
+    assert (nodes.label.tolist(), nodes.x.tolist()) == (["PreCG.L", "2"], [-38.65, 41.37])
+    path.write_text("1 2 3 a\n")
+    with pytest.raises(DataError, match="no node file of BrainNet Viewer"):
+        read_nodes(path)
+
+
+def test_coordinates_join_by_label_unless_they_are_mirrored(tmp_path, caplog):
+    known = read_nodes(written(tmp_path, "name,x,y,z\nrh-a,9,1,1\nlh-a,-9,2,2\nstem,0,n/a,3\n"))
+    order = NodeOrder(("lh-a", "stem", "rh-a"), "a scan")
+    assert order.table(known)["x"].fillna(99).tolist() == [-9, 99, 9]
+    assert "x" not in order.table(known.assign(x=-known["x"]))
+    assert "mirrored" in caplog.text
