@@ -19,7 +19,7 @@ def two_visits(people=10, **columns):
         ({"age": [50, 50.02]}, [0, 0.02], "year", False),
         ({"age": [50, 50], "months_since_baseline": [18, 0]}, [1.5, 0], "year", True),
         ({"age": [50, 53], "Years_bl": [0, 2.5]}, [0, 2.5], "year", True),
-        ({"age": [50, 51], "acq_time": ["1920-01-01T09:00:00", "1920-07-01"]}, [0, 0.5], "year", True),
+        ({"age": [5, 6], "acq_time": ["1920-01-01T09:00", "1920-07-01"]}, [0, 0.5], "year", True),
         ({"age": [50, 52], "acq_time": ["1920-01-01", None]}, [0, 2], "year", True),
         ({"age": [50, 50], "session_id": ["ses-10", "ses-9"]}, [1, 0], "visit", False),
         ({"session_id": ["ses-post", "ses-pre"]}, [1, 0], "visit", True),
