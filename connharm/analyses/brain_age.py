@@ -9,23 +9,31 @@ from itertools import product
 
 import numpy as np
 import pandas as pd
-from sklearn.model_selection import KFold
+from sklearn.model_selection import GroupKFold, KFold
 from sklearn.svm import SVR
 
-from connharm.analyses.inference import interval, preserved_columns, rows_meeting, rows_with
+from connharm.analyses.inference import mean_interval, preserved_columns, rows_meeting, rows_with
 from connharm.checks.sites import FEWEST_PEOPLE, require_site_column
 from connharm.cohort import PERSON, SCAN, Cohort
 from connharm.design import people_of
 from connharm.design.columns import level_text, levels_of, numbers_of
 from connharm.design.demographics import AGE, PER_YEAR, column_of, unit_of
+from connharm.design.families import families_of
 from connharm.errors import ConnharmError, DataError, UsageError, choices, quoted
-from connharm.evaluation.splits import Fold, always_fitted, site_visits
+from connharm.evaluation.splits import (
+    Fold,
+    always_fitted,
+    family_of_people,
+    halve_families,
+    site_visits,
+    with_relatives,
+)
 from connharm.evaluation.study import Harmonized
 from connharm.methods import ConsistencyThreshold, Harmonizer, fit_masked
 from connharm.results.schema import described
 from connharm.results.table import SAVED_MODEL, UNHARMONIZED, Table
 from connharm.runtime.parallel import map_tasks
-from connharm.stats import NEGLIGIBLE, ratio, squares
+from connharm.stats import NEGLIGIBLE, group_sums, ratio, squares
 from connharm.weights import AMOUNT, WeightKind
 
 logger = logging.getLogger(__name__)
@@ -44,13 +52,13 @@ Choice = tuple[int, str, float]
 
 @dataclass(frozen=True)
 class AgeSplit:
-    """A split by person. Scans are given by their positions in the cohort.
+    """A split by family. Scans are given by their positions in the cohort.
 
     Attributes
     ----------
     site, site_people
         The training site, and how many of its people could be used.
-    sites, ages
+    sites, ages, families
         Of every scan in the cohort; the age is in years, and NaN where the scan is not used.
     folds
         Two, which between them test each test person once at each of their sites. Both train the
@@ -61,6 +69,7 @@ class AgeSplit:
     site_people: int
     sites: np.ndarray
     ages: np.ndarray
+    families: np.ndarray
     folds: tuple[Fold, ...]
 
     @property
@@ -112,6 +121,7 @@ def brain_age(
     consistency: float | ConsistencyThreshold,
     seed: int,
     refit: bool = True,
+    family_column: str | None = None,
 ) -> dict[str, Table]:
     """Train an age predictor on half of one site, and test it before and after each method.
 
@@ -127,21 +137,26 @@ def brain_age(
     refit
         False for a saved model, which cannot be fitted again. The protocol ``saved-model`` then
         replaces ``leak-free``.
+    family_column
+        The column that relatives share. They stay on one side of every split, and the intervals
+        are clustered by it.
 
     Returns
     -------
     dict
         The tables ``brainage``, ``brainagepredictions`` and ``brainagemodels``.
     """
-    split = split_people(cohort.scans, next(iter(models.values())), site, seed, refit)
+    estimator = next(iter(models.values()))
+    split = split_people(cohort.scans, estimator, site, seed, refit, family_column)
     if untested := sorted(set(split.sites) - set(split.sites[split.tested])):
         logger.warning("Brain age is not tested at %s: too few people.", quoted(untested))
-    predictions, predictors = [], []
+    predictions, predictors, families_tested = [], [], []
     for trial in _trials(cohort, models, split, ConsistencyThreshold.of(consistency), refit):
         run = {"protocol": trial.protocol, "method": trial.method}
         predictor = _train(trial.harmonized, split, seed)
         predictors.append(run | {"fold": trial.fold} | _choices(predictor, split))
         predicted = trial.harmonized.blocks(partial(_predict, predictor), trial.tested)
+        families_tested.append(split.families[trial.tested])
         people = cohort.scans[[PERSON, SCAN]].iloc[trial.tested]
         predictions.append(
             people.assign(
@@ -152,9 +167,13 @@ def brain_age(
             )
         )
     rows = pd.concat(predictions, ignore_index=True)
+    families = np.concatenate(families_tested)
+    errors = _age_errors(
+        rows.assign(family=families), split.site, split.ages[split.training].mean()
+    )
     return described(
         {
-            "brainage": _age_errors(rows, split.site, split.ages[split.training].mean()),
+            "brainage": errors,
             "brainagepredictions": rows,
             "brainagemodels": pd.DataFrame(predictors),
         }
@@ -162,14 +181,25 @@ def brain_age(
 
 
 def check_brain_age(
-    scans: pd.DataFrame, estimator: Harmonizer, *, site: str, seed: int = 0, refit: bool = True
+    scans: pd.DataFrame,
+    estimator: Harmonizer,
+    *,
+    site: str,
+    seed: int = 0,
+    refit: bool = True,
+    family_column: str | None = None,
 ) -> None:
     """Stop if `brain_age` could not run on these scans. The estimator need not be fitted."""
-    split_people(scans, estimator, site, seed, refit)
+    split_people(scans, estimator, site, seed, refit, family_column)
 
 
 def split_people(
-    scans: pd.DataFrame, estimator: Harmonizer, site: str, seed: int, refit: bool
+    scans: pd.DataFrame,
+    estimator: Harmonizer,
+    site: str,
+    seed: int,
+    refit: bool,
+    family_column: str | None = None,
 ) -> AgeSplit:
     """Halve the training site, and stop if the scans cannot support the analysis."""
     require_site_column(scans, estimator.site)
@@ -184,18 +214,21 @@ def split_people(
 
     person, home = people_of(scans), names.index(site)
     visits = site_visits(person, codes, used)
-    trains, fits = _assign(visits, home, np.random.default_rng(seed))
+    families = families_of(scans, family_column)
+    family, random = family_of_people(person, families), np.random.default_rng(seed)
+    trains, fits = _assign(visits, family, home, random)
     if refit:
         # Where travellers are all that the fit learns from, it keeps every one of them.
         is_travelling = PERSON in (estimator.preserve or ())
-        fits |= visits.sum(1) > 1 if is_travelling else always_fitted(visits, fits)
+        needed = visits.sum(1) > 1 if is_travelling else always_fitted(visits, fits)
+        fits |= with_relatives(needed, family)
 
     first = used.copy()
     first[used] = ~pd.DataFrame({"person": person, "site": codes})[used].duplicated().to_numpy()
     training = np.flatnonzero(first & trains[person] & (codes == home))
     tests = [~fits[0], fits[0] & ~fits[1]]
     # People who take no part, such as patients under fit_on, still count towards the mask.
-    apart = ~visits.any(axis=1)
+    apart = ~with_relatives(visits.any(axis=1), family)
     folds = tuple(
         Fold(
             number,
@@ -207,18 +240,20 @@ def split_people(
         for number, fitted, tested in zip((1, 2), fits, tests, strict=True)
     )
     people = int(visits[:, home].sum())
-    split = AgeSplit(site, people, np.array(names)[codes], ages, folds)
+    split = AgeSplit(site, people, np.array(names)[codes], ages, families, folds)
     _require_feasible(split, estimator.fit_on if refit else None)
     return split
 
 
 def _assign(
-    visits: np.ndarray, home: int, random: np.random.Generator
+    visits: np.ndarray, family: np.ndarray, home: int, random: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Mark the people who train the predictor, and for each fold those who fit the harmonizer.
 
     The other sites' halves swap between the folds, but the predictor's people are always fitted.
     """
+    if family.max() + 1 < len(family):
+        return _assign_families(visits, family, home, random)
     stratum = np.where(visits[:, home], home, visits.argmax(1))
     trains, fits = np.zeros(len(visits), bool), np.zeros((2, len(visits)), bool)
     for site in range(visits.shape[1]):
@@ -231,6 +266,19 @@ def _assign(
     return trains, fits | trains
 
 
+def _assign_families(
+    visits: np.ndarray, family: np.ndarray, home: int, random: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """As `_assign`. A family with someone at the training site goes where that person goes."""
+    members = group_sums(1.0 * visits, family)
+    half, at_home = halve_families(members, random), members[:, home] > 0
+    order = random.permutation(np.flatnonzero(half & at_home))
+    before = members[order, home].cumsum() - members[order, home]
+    trains = np.isin(family, order[before < MOST_TRAINING_PEOPLE])
+    fits = np.array([half, ~half]) & ~at_home & members.any(axis=1)
+    return trains, fits[:, family] | trains
+
+
 def _require_feasible(split: AgeSplit, fit_on: str | None) -> None:
     option = f"`brain_age` {split.site!r}"
     if len(split.training) < FEWEST_TRAINING_PEOPLE:
@@ -238,6 +286,11 @@ def _require_feasible(split: AgeSplit, fit_on: str | None) -> None:
             f"{option} needs {2 * FEWEST_TRAINING_PEOPLE} people with an age"
             f"{f' and {fit_on}' if fit_on else ''} at that site, and finds {split.site_people}. "
             "Name a larger site."
+        )
+    if (families := len(set(split.families[split.training]))) < TUNING_FOLDS:
+        raise DataError(
+            f"{option} needs {TUNING_FOLDS} families in half of that site, to tune the predictor, "
+            f"and finds {families}. Name another site."
         )
     if np.ptp(split.ages[split.training]) == 0:
         raise DataError(f"{option}: the training people are all of one age. Name another site.")
@@ -314,7 +367,8 @@ def _sites_only(cohort: Cohort, model: Harmonizer, fitted: pd.DataFrame) -> Coho
 def _train(harmonized: Harmonized, split: AgeSplit, seed: int) -> AgePredictor:
     columns = np.flatnonzero(harmonized.mask)
     weights, kind = harmonized.as_written(split.training, columns), harmonized.cohort.weight_kind
-    return train_age_predictor(weights, columns, split.ages[split.training], seed, kind)
+    ages, families = split.ages[split.training], split.families[split.training]
+    return train_age_predictor(weights, columns, ages, seed, kind, families)
 
 
 def _predict(predictor: AgePredictor, raw: np.ndarray, harmonized: np.ndarray) -> np.ndarray:
@@ -342,7 +396,12 @@ def _features(kind: WeightKind, weights: np.ndarray) -> np.ndarray:
 
 
 def train_age_predictor(
-    weights: np.ndarray, columns: np.ndarray, ages: np.ndarray, seed: int, kind: WeightKind = AMOUNT
+    weights: np.ndarray,
+    columns: np.ndarray,
+    ages: np.ndarray,
+    seed: int,
+    kind: WeightKind = AMOUNT,
+    families: np.ndarray | None = None,
 ) -> AgePredictor:
     """Tune and fit a predictor on one scan per person.
 
@@ -354,8 +413,8 @@ def train_age_predictor(
         (people, kept edges).
     columns
         The positions of the kept edges among all edges.
-    ages
-        (people,).
+    ages, families
+        (people,). Relatives stay in one fold of the tuning.
     """
     features = _features(kind, weights)
     centre = ratio(np.nansum(features, 0), (~np.isnan(features)).sum(0))
@@ -368,7 +427,10 @@ def train_age_predictor(
     targets = (ages - ages.mean()) / ages.std()
 
     choices = list(product(COMPONENTS, KERNELS, PENALTIES))
-    folds = list(KFold(TUNING_FOLDS, shuffle=True, random_state=seed).split(ages))
+    if families is None or len(set(families)) == len(ages):
+        folds = list(KFold(TUNING_FOLDS, shuffle=True, random_state=seed).split(ages))
+    else:
+        folds = list(GroupKFold(TUNING_FOLDS).split(ages, groups=families))
     errors = sum(map_tasks(partial(_fold_errors, gram, targets, choices), folds)) / len(ages)
     components, kernel, penalty = choices[np.argmin(errors)]
 
@@ -448,8 +510,8 @@ def _summary(people: pd.DataFrame, training_mean: float) -> dict:
     change = error.abs() - people["raw_error"].abs()
     return {
         "people": len(people),
-        **interval("mae", error.abs().mean(), error.abs().sem(), len(people) - 1),
-        **interval("mae_change", change.mean(), change.sem(), len(people) - 1),
+        **mean_interval("mae", error.abs().to_numpy(), people["family"].to_numpy()),
+        **mean_interval("mae_change", change.to_numpy(), people["family"].to_numpy()),
         "rmse": np.sqrt((error**2).mean()),
         "bias": error.mean(),
         "r": within["age"].corr(within["predicted_age"]) if varies else np.nan,

@@ -12,6 +12,7 @@ from connharm.analyses.inference import (
     as_cell,
     each_measure,
     each_method,
+    fit_term,
     interval,
     numeric_columns,
     preserved_columns,
@@ -22,11 +23,22 @@ from connharm.analyses.inference import (
 from connharm.cohort import Cohort
 from connharm.design import people_of
 from connharm.design.demographics import AGE, column_of
+from connharm.design.families import families_of
 from connharm.errors import DataError, itemized, quoted
+from connharm.evaluation.splits import family_of_people
 from connharm.methods import Harmonizer
 from connharm.results.schema import described
 from connharm.results.table import Table
-from connharm.stats import NEGLIGIBLE, group_means, partial_spearman, with_q_values
+from connharm.stats import (
+    NEGLIGIBLE,
+    basis,
+    group_means,
+    partial_spearman,
+    ranks,
+    ratio,
+    residuals,
+    with_q_values,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -40,6 +52,7 @@ def clinical(
     *,
     columns: Sequence[str],
     subset: str | None = None,
+    family_column: str | None = None,
 ) -> dict[str, Table]:
     """Correlate each score with each graph measure by rank, controlling for age.
 
@@ -53,6 +66,8 @@ def clinical(
         The scores. Each is analysed in the people who have it.
     subset
         ``COLUMN=VALUE``: analyse these scans only.
+    family_column
+        The column that relatives share. Standard errors are clustered by it.
 
     Returns
     -------
@@ -60,14 +75,17 @@ def clinical(
         The table ``clinical``.
     """
     estimator = next(iter(models.values()))
-    check_clinical(cohort.scans, estimator, columns=columns, subset=subset)
-    scans = cohort.scans[rows_meeting(cohort.scans, subset)]
+    check_clinical(
+        cohort.scans, estimator, columns=columns, subset=subset, family_column=family_column
+    )
+    chosen = rows_meeting(cohort.scans, subset)
+    scans, families = cohort.scans[chosen], families_of(cohort.scans, family_column)[chosen]
     age = column_of(scans, AGE, preserved_columns(estimator))
     if age is None:
         logger.warning("There is no column of ages, so the correlations do not control for age.")
 
     def analyse(values: pd.DataFrame, with_site: bool) -> pd.DataFrame:
-        correlate = partial(_correlate, scans, values, estimator.site, age, with_site)
+        correlate = partial(_correlate, scans, families, values, estimator.site, age, with_site)
         tables = map(correlate, dict.fromkeys(columns))
         return with_q_values(pd.concat(tables, ignore_index=True))
 
@@ -76,22 +94,30 @@ def clinical(
 
 
 def check_clinical(
-    scans: pd.DataFrame, estimator: Harmonizer, *, columns: Sequence[str], subset: str | None = None
+    scans: pd.DataFrame,
+    estimator: Harmonizer,
+    *,
+    columns: Sequence[str],
+    subset: str | None = None,
+    family_column: str | None = None,
 ) -> None:
     """Stop if `clinical` could not run on these scans. The estimator need not be fitted."""
     rows_with(scans, [estimator.site, *columns])
-    scans = scans[rows_meeting(scans, subset)]
+    chosen = rows_meeting(scans, subset)
+    scans, families = scans[chosen], families_of(scans, family_column)[chosen]
+    units = "families" if family_column else "people"
     age, problems = column_of(scans, AGE, preserved_columns(estimator)), []
     for column in columns:
         controlled = _controlled(age, column)
-        scored = scans[rows_with(scans, [column, *controlled])]
+        known = rows_with(scans, [column, *controlled])
+        scored = scans[known]
         scores = pd.to_numeric(scored[column], errors="coerce")
         if not np.isfinite(scores).all():
             words = scored[column][~np.isfinite(scores)].unique()
             problems.append(f"{column!r} holds {quoted(words, most=5)}, and needs numbers")
-        elif (people := len(set(people_of(scored)))) < FEWEST_TO_CORRELATE:
+        elif (count := len(set(families[known]))) < FEWEST_TO_CORRELATE:
             problems.append(
-                f"{column!r} is known for {people} people, and needs {FEWEST_TO_CORRELATE}"
+                f"{column!r} is known for {count} {units}, and needs {FEWEST_TO_CORRELATE}"
             )
         elif scores.nunique() == 1:
             problems.append(f"{column!r} is the same for everyone")
@@ -114,6 +140,7 @@ def _controlled(age: str | None, score: str) -> list[str]:
 
 def _correlate(
     scans: pd.DataFrame,
+    families: np.ndarray,
     measures: pd.DataFrame,
     site_column: str,
     age: str | None,
@@ -122,7 +149,7 @@ def _correlate(
 ) -> pd.DataFrame:
     controlled = _controlled(age, score)
     scored = rows_with(scans, [score, *controlled])
-    scans = scans[scored]
+    scans, families = scans[scored], families[scored]
     known = numeric_columns(scans, [score, *controlled])
     if with_site:
         known = np.hstack([known, site_indicators(scans, site_column)])
@@ -134,19 +161,36 @@ def _correlate(
             return {"people": count}
         # Rounding keeps equal scores tied, however many scans they are averaged over.
         means = group_means(known[rows], people).astype(np.float32)
-        found = rank_correlation(group_means(values, people), means[:, 0], means[:, 1:])
+        family = family_of_people(people, families[rows])
+        found = rank_correlation(group_means(values, people), means[:, 0], means[:, 1:], family)
         return {"people": count} | found
 
     return each_measure(measures[scored], test).assign(column=score, covariates=as_cell(controlled))
 
 
 def rank_correlation(
-    values: np.ndarray, score: np.ndarray, covariates: np.ndarray
+    values: np.ndarray,
+    score: np.ndarray,
+    covariates: np.ndarray,
+    families: np.ndarray | None = None,
 ) -> dict[str, np.ndarray]:
-    """`partial_spearman` with Bonett and Wright's interval; empty if there are too few people."""
+    """`partial_spearman` with Bonett and Wright's interval; empty if there are too few people.
+
+    Where some are relatives, the ranks' regression is clustered by family. That gives the p-value,
+    and the interval widens as the standard error does.
+    """
     rho, p, freedom = partial_spearman(values, score, covariates)
     if freedom < FEWEST_DEGREES_OF_FREEDOM:
         return {}
     z = np.arctanh(rho.clip(NEGLIGIBLE - 1, 1 - NEGLIGIBLE))
-    ends = interval("rho", z, np.sqrt((1 + rho**2 / 2) / (freedom - 1)), np.inf)
+    error, effective = np.sqrt((1 + rho**2 / 2) / (freedom - 1)), np.inf
+    if families is not None and len(set(families)) < len(score):
+        term, given = ranks(score[:, None]), ranks(covariates)
+        fit = fit_term(ranks(values), term[:, 0], given, np.arange(len(score)), families)
+        if fit is None:
+            return {"rho": rho}
+        unclustered = fit.spread / np.linalg.norm(residuals(term, basis(given)))
+        error, effective = error * ratio(fit.error, unclustered), fit.freedom
+        p = np.where(np.isnan(rho), np.nan, fit.p)
+    ends = interval("rho", z, error, effective)
     return {name: np.tanh(value) for name, value in ends.items()} | {"p": p}

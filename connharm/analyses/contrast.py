@@ -139,10 +139,11 @@ def _groups(
     people, sites = people_of(scans), site_indicators(scans, site_column)
 
     among = f" with {subset}" if subset else ""
-    sizes = [len(set(people[member])) for member in (is_case, ~is_case)]
+    sizes = [len(set(families[member])) for member in (is_case, ~is_case)]
+    units = "families" if family_column else "people"
     if min(sizes) < FEWEST_PER_GROUP:
         raise DataError(
-            f"{option} needs {FEWEST_PER_GROUP} people in each group, and finds {sizes[0]} and "
+            f"{option} needs {FEWEST_PER_GROUP} {units} in each group, and finds {sizes[0]} and "
             f"{sizes[1]}{among}. Compare other levels, or widen the selection."
         )
     if not (sites[is_case].any(0) & sites[~is_case].any(0)).any():

@@ -1,6 +1,7 @@
 """What the analyses share: tests in which each person counts once, and the columns they read."""
 
 from collections.abc import Callable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -83,27 +84,55 @@ def term_effect(
         ``estimate`` and ``d`` with their intervals, and ``p``, each (measures,). Empty if the term
         cannot be told from the covariates.
     """
+    fit = fit_term(values, term, covariates, people, families)
+    if fit is None:
+        return {}
+    d = fit.estimate / fit.spread
+    d_error = np.sqrt(ratio(fit.error, fit.spread) ** 2 + d**2 / (2 * fit.residual_freedom))
+    return {
+        **interval("estimate", fit.estimate, fit.error, fit.freedom),
+        **interval("d", d, d_error, fit.freedom),
+        "p": fit.p,
+    }
+
+
+class TermFit(NamedTuple):
+    """Per column, a coefficient, its clustered standard error, and the residual deviation."""
+
+    estimate: np.ndarray
+    error: np.ndarray
+    freedom: float
+    spread: np.ndarray
+    residual_freedom: int
+
+    @property
+    def p(self) -> np.ndarray:
+        return 2 * stats.t.sf(np.abs(ratio(self.estimate, self.error)), self.freedom)
+
+
+def fit_term(
+    values: np.ndarray,
+    term: np.ndarray,
+    covariates: np.ndarray,
+    people: np.ndarray,
+    families: np.ndarray | None = None,
+) -> TermFit | None:
+    """The regression of `term_effect`, or None if the term cannot be tested."""
     _, person, scans_each = np.unique(people, return_inverse=True, return_counts=True)
+    cluster = person if families is None else np.unique(families, return_inverse=True)[1]
     root_weights = scans_each[person, None] ** -0.5
     axes = basis(covariates, root_weights)
     freedom = len(scans_each) - axes.shape[1] - 1
     own = residuals(root_weights * term[:, None], axes)[:, 0]
-    if freedom < FEWEST_DEGREES_OF_FREEDOM or not own.any():
-        return {}
+    if min(freedom, cluster.max()) < FEWEST_DEGREES_OF_FREEDOM or not own.any():
+        return None
     axes = np.column_stack([axes, own / np.linalg.norm(own)])
     share, weighted = own / (own @ own), root_weights * values
     left = residuals(weighted, axes)
     # A measure that the model fits exactly, such as a constant one, cannot be tested.
     estimate = np.where(left.any(axis=0), share @ weighted, np.nan)
-    cluster = person if families is None else np.unique(families, return_inverse=True)[1]
     error, effective = _robust_error(left, share, axes, cluster)
-    spread = np.sqrt(squares(left) / freedom)
-    d = estimate / spread
-    return {
-        **interval("estimate", estimate, error, effective),
-        **interval("d", d, np.sqrt(ratio(error, spread) ** 2 + d**2 / (2 * freedom)), effective),
-        "p": 2 * stats.t.sf(np.abs(estimate / error), effective),
-    }
+    return TermFit(estimate, error, effective, np.sqrt(squares(left) / freedom), freedom)
 
 
 def _robust_error(
@@ -115,17 +144,29 @@ def _robust_error(
     pulls = np.empty(len(person))
     for count in np.unique(scans_each):
         rows = order[scans_each == count].reshape(-1, count)
-        hat = axes[rows] @ axes[rows].transpose(0, 2, 1)
-        unexplained, vectors = np.linalg.eigh(np.eye(count) - hat)
+        # A cluster's part of the hat matrix has few eigenvectors, however large the family.
+        vectors, sizes, _ = np.linalg.svd(axes[rows], full_matrices=False)
+        unexplained = 1 - sizes**2
         # Someone alone at a site is fitted exactly, and says nothing about the term.
         gains = np.where(unexplained > NEGLIGIBLE, unexplained.clip(NEGLIGIBLE) ** -0.5, 0)
-        pulls[rows] = np.einsum("pia,pa,pja,pj->pi", vectors, gains, vectors, share[rows])
+        along = (gains - 1) * np.einsum("pia,pi->pa", vectors, share[rows])
+        pulls[rows] = share[rows] + np.einsum("pia,pa->pi", vectors, along)
     by_person = sparse.csr_array((pulls, (person, np.arange(len(person)))))
     # The people's contributions have the covariance diag(own) - shared @ shared.T.
     own, shared = np.bincount(person, pulls**2), by_person @ axes
     lost = (shared**2).sum(1)
     total = own @ (own - 2 * lost) + ((shared.T @ shared) ** 2).sum()
     return np.linalg.norm(by_person @ left, axis=0), (own - lost).sum() ** 2 / total
+
+
+def mean_interval(name: str, values: np.ndarray, families: np.ndarray) -> dict:
+    """The mean of a value per person, and its `interval`, clustered by family."""
+    cluster, count = np.unique(families, return_inverse=True)[1], len(values)
+    if not cluster.any():
+        return {name: values.mean()}
+    share, axes = np.full(count, 1 / count), np.full((count, 1), count**-0.5)
+    error, freedom = _robust_error((values - values.mean())[:, None], share, axes, cluster)
+    return interval(name, values.mean(), error[0], freedom)
 
 
 def interval(name: str, value: np.ndarray, error: np.ndarray, freedom: float) -> dict:

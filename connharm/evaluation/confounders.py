@@ -30,7 +30,8 @@ def describe_other_columns(study: Study, described: Collection[str], totals: np.
     others: list[dict] = []
     splits: list[dict] = []
     for column in scans.columns.difference(
-        [PERSON, SESSION, SCAN, site, *site.split(SITE_JOINER), *described], sort=False
+        [PERSON, SESSION, SCAN, site, *site.split(SITE_JOINER), study.family_column, *described],
+        sort=False,
     ):
         values, levels = scans[column], scans[column].nunique()
         is_number = pd.api.types.is_numeric_dtype(values)
@@ -69,7 +70,7 @@ def _divisions(values: pd.Series, sample: Sample, totals: np.ndarray) -> Iterato
     """A row for each site that this column cuts into parts that could be sites themselves."""
     usable = sample.eligible & (totals > 0) & values.notna().to_numpy()
     logs = pd.Series(np.log(totals[usable]))
-    keys = sample.site[usable], values[usable].to_numpy(object), sample.person[usable]
+    keys = sample.site[usable], values[usable].to_numpy(object), sample.family[usable]
     for site, people in logs.groupby(list(keys), sort=False).mean().groupby(level=0):
         people = people[people.groupby(level=1).transform("size") >= FEWEST_PEOPLE]
         parts = people.groupby(level=1, sort=False)

@@ -130,7 +130,9 @@ def _columns_of_interest(study: Study) -> dict[str, str]:
     fitted_on = parse_condition(model.fit_on)[0] if model.fit_on else None
     demographics = [column_if_clear(scans, kind, model.coding_.columns) for kind in DEMOGRAPHICS]
     columns = {}
-    for name in scans.columns.difference([model.site, PERSON, SCAN], sort=False):
+    for name in scans.columns.difference(
+        [model.site, PERSON, SCAN, study.family_column], sort=False
+    ):
         if name in model.coding_.columns:
             columns[name] = "preserved"
         elif name == fitted_on:

@@ -17,11 +17,13 @@ from connharm.evaluation.splits import (
     Fold,
     Sample,
     always_fitted,
+    family_of_people,
     first_places,
     halves,
     places_by_turns,
     site_visits,
     spread_over_sites,
+    with_relatives,
     with_shuffled_sites,
 )
 from connharm.evaluation.study import (
@@ -96,6 +98,7 @@ def check_held_out(study: Study) -> Rows:
     halvings = halve_people(study)
     if not halvings or halvings[0].shuffled:
         text = "They need two sites with six people each, so that both halves have three."
+        text += " Relatives stay in one half." * bool(study.family_column)
         return skipped(CHECK, text, MORE_PEOPLE)
     tasks = [
         (method, halving, fold)
@@ -123,6 +126,7 @@ def _halving(study: Study, number: int, shuffled: bool) -> Halving:
     half = halves(sample, random)
     sides, drawn = np.array([~half, half]), partial(_drawn, _places(sample, random))
     needed = always_fitted(site_visits(sample.person, sample.site, _learnt_from(study)), sides)
+    needed = with_relatives(needed, family_of_people(sample.person, sample.family))
     most_fitted, folds = budget.fitted_scans(len(study.mask)), []
     for side, people in enumerate(sides):
         is_held = (people & ~needed)[sample.person]

@@ -13,6 +13,7 @@ from connharm.cohort import Cohort
 from connharm.errors import UsageError, choices, quoted
 from connharm.evaluation.descriptive import describe_cohort, describe_scans
 from connharm.evaluation.distributions import check_consistency_bands, check_distributions
+from connharm.evaluation.families import check_families, describe_families
 from connharm.evaluation.motion import check_motion
 from connharm.evaluation.repeats import check_repeats
 from connharm.evaluation.splits import NO_MATCHES, Sample, first_places, matches
@@ -50,6 +51,7 @@ def evaluate(
     seed: int,
     refit: bool = True,
     all_scans: bool = False,
+    family_column: str | None = None,
 ) -> dict[str, Table]:
     """Check what each model does to the cohort's site effects and to its biology.
 
@@ -71,6 +73,8 @@ def evaluate(
         False if the models were fitted elsewhere, and must be used as they are.
     all_scans
         Give every scan its global graph measures, at any level and whatever that costs.
+    family_column
+        The column that relatives share. They stay in one fold, and one of them is in each test.
 
     Returns
     -------
@@ -86,13 +90,15 @@ def evaluate(
     if not models:
         raise UsageError("There is nothing to evaluate. Give at least one fitted model.")
     first = next(iter(models.values()))
+    check_families(cohort.scans, family_column, first.site)
     if cohort.failed is None:
         cohort = with_failed_scans(cohort, first.site, first.accept)
-    sample, results = sample_for(cohort, first)
+    sample, results = sample_for(cohort, first, family_column)
     budget = BUDGETS.get(level, BUDGETS["standard"])
     threshold = ConsistencyThreshold.of(consistency)
-    study = Study(cohort, dict(models), sample, budget, threshold, seed, refit)
-    results += describe_cohort(study) + describe_scans(study) + _checks(study, level, all_scans)
+    study = Study(cohort, dict(models), sample, budget, threshold, seed, refit, family_column)
+    results += describe_cohort(study) + describe_families(study) + describe_scans(study)
+    results += _checks(study, level, all_scans)
     tables = gathered(results + check_motion(study, with_weights=level != "none"))
     tables["notes"] = tables.get("notes", pd.DataFrame()).drop_duplicates(ignore_index=True)
     tables["summary"] = summarise(tables, refit, may_drop=first.weight_kind.is_amount)
@@ -174,6 +180,8 @@ def _tested_people(study: Study) -> tuple[Sample, Rows]:
     everyone, people = sample[tested], sample[tested & first_places(place, budget.people)]
     if len(everyone) < sample.eligible.sum():
         text = "Tests use one scan of each person, since repeated scans are not independent."
+        if study.family_column:
+            text = "Tests use one scan of each family, since relatives are not independent."
         results += note("tests", "restricted", text)
     small = [site for site, rows in people.occupied() if len(rows) < FEWEST_PEOPLE]
     if small and people.comparable().any():

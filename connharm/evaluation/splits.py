@@ -1,4 +1,4 @@
-"""Sampling, halving, shuffling and matching people, so that each counts once."""
+"""Sampling, halving, shuffling and matching people, so that each family counts once."""
 
 from collections.abc import Collection
 from dataclasses import dataclass, fields, replace
@@ -14,6 +14,8 @@ from connharm.cohort import SCAN, SESSION
 from connharm.design import Design, people_of
 from connharm.design.columns import levels_of
 from connharm.design.demographics import ages_of, sexes_of
+from connharm.design.families import families_of
+from connharm.stats import group_sums
 from connharm.weights import AMOUNT, WeightKind
 
 LARGEST_AGE_GAP = 1 + 1e-9
@@ -37,6 +39,8 @@ class Sample(Design):
     ----------
     row, scan
         Each scan's position in the cohort, and its name.
+    family
+        A code that relatives share, and that of the person where none are known.
     session
         A code that a person's scans share only if they are from one session.
     eligible
@@ -50,6 +54,7 @@ class Sample(Design):
 
     row: np.ndarray
     scan: np.ndarray
+    family: np.ndarray
     session: np.ndarray
     eligible: np.ndarray
     age: np.ndarray
@@ -64,6 +69,7 @@ class Sample(Design):
         eligible: np.ndarray,
         covariates: np.ndarray,
         preserved: Collection[str] = (),
+        family_column: str | None = None,
     ) -> Sample:
         """``preserved`` settles which columns are age and sex, where several could be."""
         site, names = levels_of(scans, site_column)
@@ -78,6 +84,7 @@ class Sample(Design):
             covariates,
             row=np.arange(len(scans)),
             scan=scans[SCAN].to_numpy(object),
+            family=families_of(scans, family_column),
             session=np.where(session < 0, -1 - np.arange(len(scans)), session),
             eligible=eligible,
             age=ages_of(scans, preserved),
@@ -105,6 +112,11 @@ class Sample(Design):
         return travellers(self)
 
     @property
+    def by_family(self) -> Sample:
+        """The same scans, with each family taken for one person."""
+        return replace(self, person=self.family)
+
+    @property
     def first_visits(self) -> np.ndarray:
         """Mark each person's first scan at each of their sites."""
         return ~pd.Index(self.person_at_site).duplicated()
@@ -119,14 +131,15 @@ class Sample(Design):
         return enough[self.site] & (enough.sum() >= 2)
 
     def one_scan_each(self, among: np.ndarray) -> np.ndarray:
-        """Mark one of these scans per person: a traveller's is from the site with the fewest."""
+        """Mark one of these scans per family. Of several sites, it is from that with the fewest."""
         chosen = np.zeros(len(self), dtype=bool)
         rows = np.flatnonzero(among)
         rows = rows[self[rows].first_visits]
-        travels = self[rows].travels
+        rows = rows[self[rows].by_family.first_visits]
+        travels = self[rows].by_family.travels
         chosen[rows[~travels]] = True
         sizes = np.bincount(self.site[chosen], minlength=len(self.sites))
-        for _, visits in pd.Series(rows[travels]).groupby(self.person[rows[travels]]):
+        for _, visits in pd.Series(rows[travels]).groupby(self.family[rows[travels]]):
             row = visits.iloc[sizes[self.site[visits]].argmin()]
             chosen[row] = True
             sizes[self.site[row]] += 1
@@ -172,12 +185,45 @@ def spread_over_sites(sample: Sample, most: int, random: np.random.Generator) ->
 
 
 def halves(sample: Sample, random: np.random.Generator) -> np.ndarray:
-    """Mark half the people, by their codes, evenly among those alike in sites and eligibility."""
+    """Mark half the people, by their codes, evenly among those alike in sites and eligibility.
+
+    Relatives are on one side.
+    """
     everyone, people = np.ones(len(sample), dtype=bool), np.unique(sample.person)
     visits = site_visits(sample.person, 2 * sample.site + sample.eligible, everyone)
     half = np.zeros(len(visits), dtype=bool)
-    half[people[np.lexsort([random.random(len(people)), *visits[people].T])[1::2]]] = True
+    family = family_of_people(sample.person, sample.family)
+    if len(set(sample.family)) < len(people):
+        half[people] = halve_families(group_sums(1.0 * visits, family), random)[family[people]]
+    else:
+        half[people[np.lexsort([random.random(len(people)), *visits[people].T])[1::2]]] = True
     return half
+
+
+def family_of_people(person: np.ndarray, family: np.ndarray) -> np.ndarray:
+    """From each scan's two codes, the family by the person's code."""
+    of_people = np.zeros(person.max() + 1, dtype=family.dtype)
+    of_people[person] = family
+    return of_people
+
+
+def halve_families(members: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """Mark families that hold about half of each stratum's ``members``, (families, strata).
+
+    The largest go first, each to the side that has fewer of its strata, so the small even it out.
+    """
+    half, lead = np.zeros(len(members), dtype=bool), np.zeros(members.shape[1])
+    order = random.permutation(np.flatnonzero(members.any(axis=1)))
+    order = order[np.argsort(-members[order].sum(axis=1), kind="stable")]
+    for family, toss in zip(order, random.random(len(order)) - 0.5, strict=True):
+        half[family] = lead @ members[family] < toss
+        lead += members[family] if half[family] else -members[family]
+    return half
+
+
+def with_relatives(people: np.ndarray, family: np.ndarray) -> np.ndarray:
+    """Mark the marked people's relatives too."""
+    return np.isin(family, family[people])
 
 
 def site_visits(person: np.ndarray, site: np.ndarray, among: np.ndarray) -> np.ndarray:
@@ -200,15 +246,17 @@ def with_shuffled_sites(sample: Sample, random: np.random.Generator) -> Sample:
     """Deal the sites out anew, so that every site keeps its numbers of people.
 
     People of one site swap with others who are as eligible, and take their scans along. A
-    traveller's sites swap among their own visits.
+    traveller's sites swap among their own visits. Families move as people do, so with relatives
+    it is their numbers that the sites keep.
     """
+    people, sample = sample, sample.by_family
     firsts = np.unique(sample.person_at_site, return_index=True)[1]
     eligible = np.bincount(sample.person_at_site, sample.eligible) > 0
     group = 2 * np.where(sample.travels[firsts], sample.person[firsts], -1) + eligible
     sites = np.empty(len(firsts), dtype=sample.site.dtype)
     dealt = np.lexsort([random.random(len(firsts)), group])
     sites[np.argsort(group, kind="stable")] = sample.site[firsts][dealt]
-    return replace(sample, site=sites[sample.person_at_site])
+    return replace(people, site=sites[sample.person_at_site])
 
 
 def matches(people: Sample) -> list[Match]:

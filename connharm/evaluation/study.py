@@ -41,6 +41,7 @@ class Study:
     threshold: ConsistencyThreshold
     seed: int
     refit: bool
+    family_column: str | None = None
 
     @property
     def methods(self) -> list[str]:
@@ -88,7 +89,7 @@ class Study:
         return np.sort(order[mask[order]][: self.budget.edges])
 
     def tested_scans(self) -> tuple[np.ndarray, np.ndarray]:
-        """Mark one scan of each eligible person, and give all scans places, those scans first.
+        """Mark one eligible scan of each family, and give all scans places, those scans first.
 
         Sites take turns, so the first places are a sample spread evenly over them.
         """
@@ -107,7 +108,9 @@ class Study:
         return pd.DataFrame({"node_a": labels[first[columns]], "node_b": labels[second[columns]]})
 
 
-def sample_for(cohort: Cohort, model: Harmonizer) -> tuple[Sample, Rows]:
+def sample_for(
+    cohort: Cohort, model: Harmonizer, family_column: str | None = None
+) -> tuple[Sample, Rows]:
     """Code the scans as the model does, as far as they allow: a saved model needs less."""
     scans, notes = cohort.scans, []
     try:
@@ -133,7 +136,9 @@ def sample_for(cohort: Cohort, model: Harmonizer) -> tuple[Sample, Rows]:
         notes += note("covariates", "restricted", text, "Give their columns for every scan.")
     covariates = np.zeros((len(scans), coded.shape[1]))
     covariates[eligible] = coded
-    sample = Sample.of(scans, model.site, eligible, covariates, model.coding_.columns)
+    sample = Sample.of(
+        scans, model.site, eligible, covariates, model.coding_.columns, family_column
+    )
     if not cohort.weight_kind.is_amount:
         text = (
             "In tests and predictions, a missing value is taken from a random other scan, the "

@@ -55,14 +55,14 @@ class MatchedSplit:
         return len(self.matched) // 2
 
     def subsample(self, random: np.random.Generator) -> np.ndarray:
-        """The positions in the cohort of the scans of 80% of each site's other people."""
+        """The positions in the cohort of the scans of 80% of each site's other families."""
         others = self.others
-        strata = pd.Series(others.person).groupby([others.site, others.eligible]).unique()
+        strata = pd.Series(others.family).groupby([others.site, others.eligible]).unique()
         chosen = [
             random.permutation(people)[: int(np.ceil(BOOTSTRAP_SHARE * len(people)))]
             for people in strata
         ]
-        return others.row[np.isin(others.person, np.concatenate(chosen))]
+        return others.row[np.isin(others.family, np.concatenate(chosen))]
 
 
 def evaluate_vae(
@@ -73,6 +73,7 @@ def evaluate_vae(
     seed: int,
     bootstraps: int,
     refit: bool = True,
+    family_column: str | None = None,
 ) -> dict[str, Table]:
     """Make the VAE's tables, whose names in ``connharm.results.schema`` start with ``vae``.
 
@@ -88,12 +89,14 @@ def evaluate_vae(
         How often to train on 80% of the unmatched people. With 0, no one is matched.
     refit
         False for a saved model, which is then tested once, as it is.
+    family_column
+        The column that relatives share. No run trains on a matched person's relatives.
     """
     assert isinstance(model, SiteVAE)
     random, notes = np.random.default_rng(seed), []
     # A saved model may be applied to scans without the column that chose its fitted ones.
     fit_on = model.fit_on if refit else None
-    everyone = sample_of(cohort.scans, model.site, fit_on, model.coding_.columns)
+    everyone = sample_of(cohort.scans, model.site, fit_on, model.coding_.columns, family_column)
     most = BUDGETS["full"].local_efficiency_scans(len(cohort.nodes))
     affordable = spread_over_sites(everyone, most, np.random.default_rng(seed))
     rows = {"vaescans": _per_scan(cohort, everyone, affordable.row, model, seed)}
@@ -118,9 +121,14 @@ def evaluate_vae(
 
 
 def sample_of(
-    scans: pd.DataFrame, site: str, fit_on: str | None, preserved: Collection[str] = ()
+    scans: pd.DataFrame,
+    site: str,
+    fit_on: str | None,
+    preserved: Collection[str] = (),
+    family_column: str | None = None,
 ) -> Sample:
-    return Sample.of(scans, site, rows_where(scans, fit_on), np.empty((len(scans), 0)), preserved)
+    eligible, covariates = rows_where(scans, fit_on), np.empty((len(scans), 0))
+    return Sample.of(scans, site, eligible, covariates, preserved, family_column)
 
 
 def matched_split(
@@ -137,7 +145,7 @@ def matched_split(
     a, b = found[np.argmax(counts)]
     chosen = random.permutation(len(a))[: int(min(max(counts), most_pairs))]
     matched = everyone[np.concatenate([a.row[chosen], b.row[chosen]])]
-    return MatchedSplit(matched, everyone[~np.isin(everyone.person, matched.person)])
+    return MatchedSplit(matched, everyone[~np.isin(everyone.family, matched.family)])
 
 
 def _per_scan(

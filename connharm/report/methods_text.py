@@ -342,7 +342,13 @@ def _evaluation(results: Results, book: Bibliography) -> Iterator[str]:
 
 
 def _analyses(results: Results, book: Bibliography) -> Iterator[str]:
-    settings = results.settings
+    settings, families = results.settings, results.records("families")
+    for row in families:
+        yield (
+            f"The {row['people']:,} people came from {row['families']:,} families "
+            f"({row['column']}). Relatives were kept on one side of every split, tests of site "
+            "effects took one scan per family, and standard errors were clustered by family."
+        )
     if results.has("brainage"):
         yield (
             "Age was predicted by principal components and support vector regression, tuned by "
@@ -360,7 +366,7 @@ def _analyses(results: Results, book: Bibliography) -> Iterator[str]:
         yield (
             f"The difference between {first['case']} and {first['control']}{interaction} was "
             f"tested on each graph measure{among} by linear models with {first['covariates']} as "
-            "covariates, and standard errors clustered by person."
+            f"covariates, and standard errors clustered by {'family' if families else 'person'}."
         )
         if "d_motion" in first:
             yield "The difference was tested again with head motion as a further covariate."

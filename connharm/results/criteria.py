@@ -28,6 +28,10 @@ CONFOUNDED, CONFOUNDED_P = Limits(0.1, 0.3), SIGNIFICANCE / 5
 # The factor between two parts of a site that counts: where their column names a scanner or the
 # like, and where it is any of the many others, which need a smaller p-value too.
 DIVIDED_BY_SCANNER, DIVIDED, DIVIDED_P = 1.1, 1.5, SIGNIFICANCE / 50
+# A family id probably stands for "none" if it has this many people, and this many times the next.
+LARGE_FAMILY, FAR_LARGER = 10, 5
+# Ids are probably reused between sites if this share of the families with relatives span sites.
+ACROSS_SITES = 0.5
 # The rest of the cohort's faults are always mentioned. These make them warnings: the share of a
 # site's scans in which a region is empty, the share of the kept edges that are too rare at a site,
 # and the distance beyond a covariate's fitted range, in widths of that range.
@@ -187,6 +191,8 @@ def noise_margins(tables: Frames) -> dict[str, float]:
     people = tables["heldout"]["people"].mean()
     scored = sites["fitted_people"][sites["site"].isin(tables["heldoutsites"]["site"])].to_numpy()
     held = np.minimum(scored / 2, np.maximum(people / len(scored), people * scored / scored.sum()))
+    for row in records(tables, "families"):
+        held = held * row["families"] / row["people"]
     count, total = len(held), held.sum()
     variances = (1 / held + 1 / (total - held)) / 12
     auc = max(0.05, 3 * np.sqrt(variances.mean() / (count - 1)))

@@ -56,6 +56,7 @@ def find(
         *_changed_weights(tables),
         *_ranges(next(iter(models.values())), scans),
         *_confounding(tables),
+        *_families(tables),
         *_motion(tables),
         *_other_columns(tables),
         *_divided_sites(tables, next(iter(models.values())).site),
@@ -262,6 +263,34 @@ def _confounding(tables: Frames) -> Iterator[Finding]:
         text = f"Site explains {share:.0%} of the variance in {row['column']!r}. "
         is_grave = share >= criteria.CONFOUNDED.warning or protected == "no"
         yield Finding(_severity(is_grave), "confounding", text + consequences[protected])
+
+
+def _families(tables: Frames) -> Iterator[Finding]:
+    for row in records(tables, "families"):
+        column, across, largest = repr(row["column"]), row["across_sites"], row["largest"]
+        if not row["with_relatives"]:
+            text = f"No two people share a value of {column}, so all count as unrelated."
+            yield Finding(WARNING, "families", text)
+        if largest >= max(criteria.LARGE_FAMILY, criteria.FAR_LARGER * row["second_largest"]):
+            text = (
+                f"One value of {column} makes a family of {largest:,} people, which weakens every "
+                "test. If it stands for having no relatives, write n/a in its place."
+            )
+            yield Finding(WARNING, "families", text)
+        if across:
+            text = (
+                f"In {column}, {across:,} of the {row['with_relatives']:,} families with relatives "
+                "span several sites, and each counts as one. If the sites number their families "
+                "apart, that weakens every test: put the site's name in front of each id."
+            )
+            is_common = across > criteria.ACROSS_SITES * row["with_relatives"]
+            yield Finding(_severity(is_common), "families", text)
+        if joined := row["in_two_families"]:
+            text = (
+                f"The scans of {counted(joined, 'person', 'people')} have several values of "
+                f"{column}, so those families count as one. Check that this is no mistake."
+            )
+            yield Finding(WARNING, "families", text)
 
 
 def _motion(tables: Frames) -> Iterator[Finding]:

@@ -158,8 +158,8 @@ EVALUATION_TABLES = {
         {
             "severity": "warning: it may change conclusions. note: it is worth knowing.",
             "topic": (
-                "small site, divided site, confounding, motion, failed scans, outliers, empty "
-                "regions, constant edges, thin edges, range, zeroing, inflation, model, site "
+                "small site, divided site, confounding, families, motion, failed scans, outliers, "
+                "empty regions, constant edges, thin edges, range, zeroing, inflation, model, site "
                 "effect, worse, or biology."
             ),
             "method": "The method concerned; missing if the finding is about the data.",
@@ -186,6 +186,19 @@ EVALUATION_TABLES = {
             "fitted_people": "People who meet `fit_on`, or all. Site effects are judged on them.",
             "repeated_people": "People with several scans at this site.",
             "travellers": "People who were also scanned at another site.",
+        },
+    ),
+    "families": Schema(
+        "The families that `family_column` makes. Someone with no relative is a family of one.",
+        {
+            "column": "The column that names them.",
+            "people": "The number of people.",
+            "families": "The number of families.",
+            "with_relatives": "Families of several people.",
+            "largest": "The people in the largest family.",
+            "second_largest": "Those in the next.",
+            "across_sites": "Families whose members had their first scans at several sites.",
+            "in_two_families": "People whose scans name several families, which were joined.",
         },
     ),
     "nodes": Schema(
@@ -750,7 +763,7 @@ ANALYSIS_TABLES = {
     ),
     "contrast": Schema(
         "Differences between cases and controls in each graph measure. Each person counts once, "
-        "and standard errors are clustered by person.",
+        "and standard errors are clustered by person, or by family with `family_column`.",
         {
             **_COMPARED,
             "column": "The column that holds the groups.",

@@ -9,7 +9,7 @@ from connharm.errors import UsageError, itemized
 
 FEWEST_NODES = 4
 SMALLEST_TO_LARGEST_SITE = 0.3
-SHARES = ("patient_share", "repeat_share", "sparsity", "reliability")
+SHARES = ("patient_share", "repeat_share", "upgrade_share", "kinship", "sparsity", "reliability")
 
 NO_SITE_EFFECTS = {"site_mean": 0, "site_spread": 0, "site_covariance": 0, "site_detection": 0}
 
@@ -28,6 +28,14 @@ class Settings:
         The share of patients, for all sites or for each.
     repeat_share, sessions, session_years
         The share of people who are scanned repeatedly, how often, and how many years apart.
+    upgrade_share
+        The share of the first site's returning people who return on a new scanner, a further site.
+    decline, patient_decline, decline_spread
+        The loss of every edge per year after a person's first scan, the average patient's further
+        loss, and the standard deviation of the loss between people.
+    family_size, kinship
+        People per family, who share their site, age and group, and the share of the differences
+        between people that lies between families. With relatives there is a column ``family``.
     travellers
         How many of the people are also scanned once at every other site.
     site_age_gap
@@ -78,6 +86,12 @@ class Settings:
     volume_spread: float = 0.08
     reliability: float = 0.7
     sparsity: float = 0.35
+    upgrade_share: float = 0
+    decline: float = 0
+    patient_decline: float = 0
+    decline_spread: float = 0
+    family_size: int = 1
+    kinship: float = 0.6
 
     def __post_init__(self) -> None:
         if problems := self._problems():
@@ -94,7 +108,13 @@ class Settings:
         return sizes
 
     def _problems(self) -> list[str]:
-        least = {"nodes": FEWEST_NODES, "sites": 1, "sessions": 1, "site_sizes": 1}
+        least = {
+            "nodes": FEWEST_NODES,
+            "sites": 1,
+            "sessions": 1,
+            "site_sizes": 1,
+            "family_size": 1,
+        }
         problems = []
         for name in (field.name for field in fields(self)):
             if (value := getattr(self, name)) is None:

@@ -25,7 +25,7 @@ LENGTH_NOISE = 0.12
 BLOCK_VALUES = 2**20
 
 # Each part has its own stream of random numbers, so that changing one leaves the others alone.
-ANATOMY, PEOPLE, BIOLOGY, SITES, EACH_PERSON, EACH_SCAN = range(6)
+ANATOMY, PEOPLE, BIOLOGY, SITES, EACH_PERSON, EACH_SCAN, EACH_FAMILY, CHANGE = range(8)
 
 
 def simulate_cohort(
@@ -65,7 +65,8 @@ class Simulation:
 
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        table = _draw_scan_table(settings, self._random(PEOPLE))
+        table = _draw_scan_table(settings, self._random(PEOPLE), self._random(CHANGE))
+        self._families, self._losses = table["first_relative"].to_numpy(), table["loss"].to_numpy()
         self._people, self._site_indices = table[["person", "site_index"]].to_numpy().T
         scans_per_site = np.bincount(self._site_indices)
         self.anatomy = draw_anatomy(settings.nodes, self._random(ANATOMY))
@@ -73,7 +74,8 @@ class Simulation:
         self.site_effects = draw_site_effects(
             self.anatomy, settings, scans_per_site, self._random(SITES)
         )
-        self.scans, self.nodes = table[COLUMNS], self.anatomy.nodes
+        columns = COLUMNS + ["family"] * (settings.family_size > 1)
+        self.scans, self.nodes = table[columns], self.anatomy.nodes
         self.sites = [_site_name(index) for index in range(len(scans_per_site))]
         self.interface_volumes = table["volume"].to_numpy()
         self.severity = table["severity"].to_numpy()
@@ -132,18 +134,18 @@ class Simulation:
         return self.draw(slice(None))
 
     def _draw_scan(self, scan: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        person, session = (
-            self._random(EACH_PERSON, self._people[scan]),
+        session, own = (
             self._random(EACH_SCAN, scan),
+            self.settings.reliability * self.anatomy.shapes,
         )
+        patterns, fingerprint = self._draw_person(scan, own)
         site, effects, shapes = self._site_indices[scan], self.site_effects, self.anatomy.shapes
         size = self.interface_volumes[scan] / (TYPICAL_INTERFACE_VOXELS * VOXEL_MM**3)
-        scores = [*self._covariates[scan], *person.standard_normal(len(self.biology.patterns))]
-        means = size * self.anatomy.weights * np.exp(np.dot(scores, self._effects))
+        logs = np.dot([*self._covariates[scan], *patterns], self._effects) - self._losses[scan]
+        means = size * self.anatomy.weights * np.exp(logs)
 
         # Gamma variables of one scale add up to another, so a fingerprint keeps the noise gamma.
-        own = self.settings.reliability * shapes
-        noise = (person.standard_gamma(own) + session.standard_gamma(shapes - own)) / shapes
+        noise = (fingerprint + session.standard_gamma(shapes - own)) / shapes
         weights = means * noise
         shared = session.standard_normal(effects.patterns.shape[1]) @ effects.patterns[site]
         log_change = effects.log_gains[site] + (effects.powers[site] - 1) * np.log(noise) + shared
@@ -159,6 +161,16 @@ class Simulation:
             weights * (reach >= self._half_detected),
         )
 
+    def _draw_person(self, scan: int, shapes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The person's scores on the patterns, and their own part of the gamma noise."""
+        person, count = self._random(EACH_PERSON, self._people[scan]), len(self.biology.patterns)
+        if self.settings.family_size == 1:
+            return person.standard_normal(count), person.standard_gamma(shapes)
+        kinship = self.settings.kinship
+        parts = (person, 1 - kinship), (self._random(EACH_FAMILY, self._families[scan]), kinship)
+        scores = [np.sqrt(share) * random.standard_normal(count) for random, share in parts]
+        return np.add(*scores), np.add(*(r.standard_gamma(share * shapes) for r, share in parts))
+
     def _random(self, stream: int, index: int = 0) -> np.random.Generator:
         return np.random.default_rng([self.settings.seed, stream, index])
 
@@ -173,18 +185,26 @@ class ScanBlock:
     site_free: np.ndarray
 
 
-def _draw_scan_table(settings: Settings, random: np.random.Generator) -> pd.DataFrame:
+def _draw_scan_table(
+    settings: Settings, random: np.random.Generator, change: np.random.Generator
+) -> pd.DataFrame:
     """One row per scan: the cohort's ``COLUMNS``, and the truth that the cohort hides.
 
-    The hidden columns are ``person`` and ``site_index`` (positions), ``severity`` (0 in controls,
-    1 in the average patient) and ``volume`` (of the grey-white interface, in mm³).
+    The hidden columns are ``person``, ``first_relative`` and ``site_index`` (positions),
+    ``severity`` (0 in controls, 1 in the average patient), ``loss`` (of log weight since the first
+    scan) and ``volume`` (of the grey-white interface, in mm³).
     """
     people = _draw_people(settings, random)
+    rates = change.normal(settings.decline, settings.decline_spread, len(people))
+    people["loss"] = rates + settings.patient_decline * people["severity"]
     visits = _draw_visits(people["site_index"].to_numpy(), settings, random)
     scans = people.iloc[[person for person, _ in visits]].reset_index(drop=True)
     scans["site_index"] = [site for _, site in visits]
-    scans["site"] = [_site_name(site) for _, site in visits]
     visit = scans.groupby("person").cumcount()
+    scans.loc[_upgraded(scans, settings, change), "site_index"] = len(settings.people_per_site)
+    scans["site"] = [_site_name(site) for site in scans["site_index"]]
+    scans["loss"] *= visit * settings.session_years
+    scans["family"] = "fam-" + _padded(scans["first_relative"] + 1)
     scans[PERSON] = "sub-" + _padded(scans["person"] + 1)
     scans[SESSION] = "ses-" + _padded(visit + 1)
     scans[SCAN] = scans[PERSON] + "_" + scans[SESSION]
@@ -195,25 +215,39 @@ def _draw_scan_table(settings: Settings, random: np.random.Generator) -> pd.Data
     return scans
 
 
+def _upgraded(scans: pd.DataFrame, settings: Settings, random: np.random.Generator) -> pd.Series:
+    """Mark the later scans at the first site that are made on its new scanner."""
+    later = scans.duplicated(["person", "site_index"]) & (scans["site_index"] == 0)
+    people = random.permutation(scans["person"][later].unique())
+    return later & scans["person"].isin(people[: round(settings.upgrade_share * len(people))])
+
+
 def _draw_people(settings: Settings, random: np.random.Generator) -> pd.DataFrame:
     sizes = settings.people_per_site
     site = np.repeat(np.arange(len(sizes)), sizes)
     mean_ages = MEAN_AGE + settings.site_age_gap * site_scores(len(sizes), random)
-    ages = random.normal(mean_ages[site], AGE_SPREAD)
+    person = np.arange(len(site))
+    first = person - (person - (sizes.cumsum() - sizes)[site]) % settings.family_size
+    ages = random.normal(mean_ages[site], AGE_SPREAD)[first]
     male = _exact_shares(sizes, np.asarray(0.5), random)
-    patient = _exact_shares(sizes, np.asarray(settings.patient_share), random)
+    patient = _exact_shares(sizes, np.asarray(settings.patient_share), random)[first]
     severity = random.gamma(4, 1 / 4, len(site))
     score = (20 * severity * random.lognormal(0, 0.15, len(site))).round(1)
+    size = random.standard_normal(len(site))
+    if settings.family_size > 1:
+        shared = random.standard_normal(len(site))[first]
+        size = np.sqrt(1 - settings.kinship) * size + np.sqrt(settings.kinship) * shared
     return pd.DataFrame(
         {
-            "person": np.arange(len(site)),
+            "person": person,
+            "first_relative": first,
             "site_index": site,
             "age": np.minimum(YOUNGEST + np.abs(ages - YOUNGEST), OLDEST),
             "sex": np.where(male, "M", "F"),
             "group": np.where(patient, "patient", "control"),
             "score": np.where(patient, score, np.nan),
             "severity": severity * patient,
-            "size": random.standard_normal(len(site)),
+            "size": size,
         }
     )
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from connharm.bids.derivatives import GroupStore
 from connharm.bids.output_dataset import check_dataset, list_participants, start_dataset
+from connharm.evaluation.families import check_families
 from connharm.evaluation.run import evaluate, evaluate_networks
 from connharm.methods import Harmonizer
 from connharm.report.methods_text import MethodsText
@@ -88,11 +89,13 @@ def _publish(changes: Changes, loaded: Loaded, models: Models, started: float) -
 def _check_analyses(loaded: Loaded, model: Harmonizer) -> None:
     """Stop now if an analysis could not run later."""
     options, scans = loaded.plan.options, loaded.cohort.scans
+    family = options.family_column
+    check_families(scans, family, model.site)
     if options.brain_age is not None:
         from connharm.analyses.brain_age import check_brain_age
 
-        refit = options.model is None
-        check_brain_age(scans, model, site=options.brain_age, seed=options.seed, refit=refit)
+        site, seed, refit = options.brain_age, options.seed, options.model is None
+        check_brain_age(scans, model, site=site, seed=seed, refit=refit, family_column=family)
     if options.contrast is not None:
         from connharm.analyses.contrast import check_contrast
 
@@ -100,7 +103,7 @@ def _check_analyses(loaded: Loaded, model: Harmonizer) -> None:
     if options.clinical:
         from connharm.analyses.clinical import check_clinical
 
-        check_clinical(scans, model, columns=options.clinical, subset=options.subset)
+        check_clinical(scans, model, **_clinical(options))
 
 
 def _evaluate(loaded: Loaded, models: Mapping[str, Harmonizer]) -> dict[str, Table]:
@@ -110,6 +113,7 @@ def _evaluate(loaded: Loaded, models: Mapping[str, Harmonizer]) -> dict[str, Tab
         "consistency": threshold_of(mask_settings(next(iter(models.values())))),
         "seed": options.seed,
         "refit": options.model is None,
+        "family_column": options.family_column,
     }
     on_measures = bool(options.contrast or options.clinical)
     tables = evaluate(cohort, models, level=options.evaluation, all_scans=on_measures, **shared)
@@ -130,10 +134,13 @@ def _evaluate(loaded: Loaded, models: Mapping[str, Harmonizer]) -> dict[str, Tab
     if options.clinical:
         from connharm.analyses.clinical import clinical
 
-        tables |= clinical(
-            cohort, models, measures, columns=options.clinical, subset=options.subset
-        )
+        tables |= clinical(cohort, models, measures, **_clinical(options))
     return tables
+
+
+def _clinical(options: Options) -> dict[str, Any]:
+    chosen = {"columns": options.clinical, "subset": options.subset}
+    return chosen | {"family_column": options.family_column}
 
 
 def _contrast(options: Options) -> dict[str, Any]:

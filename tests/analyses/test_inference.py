@@ -9,6 +9,7 @@ from scipy import linalg, stats
 from connharm.analyses.clinical import rank_correlation
 from connharm.analyses.inference import (
     each_measure,
+    mean_interval,
     term_effect,
 )
 
@@ -149,3 +150,38 @@ def test_each_measure_uses_the_rows_that_it_has():
     )
     found = each_measure(measures, lambda values, rows: {"sum": values.sum(0), "n": rows.sum()})
     assert found.to_numpy().tolist() == [["b", 6, 3], ["a", 6, 2], ["c", 2, 2], ["d", 1, 3]]
+
+
+def test_clustering_by_family_is_cr2_by_its_definition():
+    random = np.random.default_rng(0)
+    family = np.repeat(np.arange(12), random.integers(1, 15, 12))
+    columns = np.column_stack([np.ones(len(family)), random.normal(size=(len(family), 3))])
+    values = random.normal(size=len(family)) + random.normal(size=12)[family]
+    solver = np.linalg.pinv(columns)
+    rest = np.eye(len(family)) - columns @ solver
+    pulls = np.array(
+        [
+            rest[:, own]
+            @ linalg.fractional_matrix_power(rest[own][:, own], -0.5).real
+            @ solver[1, own]
+            for own in (family == code for code in range(12))
+        ]
+    )
+    products = pulls @ pulls.T
+    error, freedom = np.linalg.norm(pulls @ values), np.trace(products) ** 2 / (products**2).sum()
+    people = np.arange(len(family))
+    found = term_effect(values[:, None], columns[:, 1], columns[:, 2:], people, family)
+    assert found["p"][0] == pytest.approx(2 * stats.t.sf(abs(solver[1] @ values) / error, freedom))
+
+
+def test_copies_of_people_add_nothing_once_they_are_a_family():
+    random = np.random.default_rng(0)
+    values, (score, age) = random.normal(size=(200, 3)), random.normal(size=(2, 200, 1))
+    twice = np.arange(200).repeat(2)
+    once = rank_correlation(values, score[:, 0], age)
+    copied = rank_correlation(values[twice], score[twice, 0], age[twice], twice)
+    for name in ("rho", "rho_low", "rho_high"):
+        np.testing.assert_allclose(copied[name], once[name], atol=0.015)
+    ends = mean_interval("mae", values[twice, 0], twice)
+    expected = stats.ttest_1samp(values[:, 0], 0).confidence_interval()
+    assert (ends["mae_low"], ends["mae_high"]) == pytest.approx(expected)

@@ -109,7 +109,15 @@ COHORT_SECTION = Section(
         ("excluded", _excluded),
         ("unscanned", _unscanned),
     ],
-    topics=["accepted", "small site", "divided site", "confounding", "range", "left out"],
+    topics=[
+        "accepted",
+        "small site",
+        "divided site",
+        "confounding",
+        "families",
+        "range",
+        "left out",
+    ],
 )
 
 
