@@ -10,6 +10,7 @@ from connharm.catalogue import METHODS as _METHODS
 from connharm.version import __version__ as __version__
 
 if TYPE_CHECKING:
+    from connharm.analyses.edges.comparison import compare_edges as compare_edges
     from connharm.cohort import Cohort as Cohort
     from connharm.cohort import to_edges as to_edges
     from connharm.cohort import to_matrices as to_matrices
@@ -34,6 +35,7 @@ _MODULES = {
     "ConnharmError": "errors",
     "ConsistencyThreshold": "methods.consistency",
     "Harmonizer": "methods",
+    "compare_edges": "analyses.edges.comparison",
     "graph_measures": "graph",
     "load_cohort": "workflows.load",
     "load_model": "methods",

@@ -56,6 +56,10 @@ INFLATION = 10
 # The column "site × scanner" holds each scan's combination of those two.
 SITE_JOINER = " × "
 
+DEFAULT_PERMUTATIONS = 5000
+# With fewer, no p-value could be below 0.05.
+FEWEST_PERMUTATIONS = 20
+
 # Each check before the fit, and what its failure means, as a methods section would say it.
 CHECKS = {
     "triangle": "a triangular matrix had stray cells in its other half",

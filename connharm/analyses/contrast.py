@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from connharm.analyses.inference import (
+    adjusted_rows,
     as_cell,
     each_measure,
     each_method,
@@ -18,13 +19,12 @@ from connharm.analyses.inference import (
     site_indicators,
     term_effect,
 )
-from connharm.cohort import PERSON, SCAN, Cohort
+from connharm.cohort import Cohort
 from connharm.design import Coding, people_of
 from connharm.design.columns import numbers_of
-from connharm.design.demographics import AGE, DEMOGRAPHICS, TASK, column_of, default_terms
+from connharm.design.demographics import AGE, column_of
 from connharm.design.families import families_of
 from connharm.design.motion import motion_column, motion_of
-from connharm.design.terms import columns_of
 from connharm.errors import DataError, UsageError
 from connharm.methods import Harmonizer
 from connharm.results.schema import described
@@ -123,34 +123,14 @@ def _groups(
     subset: str | None,
     family_column: str | None,
 ) -> _Groups:
-    cases, controls = (rows_meeting(scans, f"{column}={level}") for level in (case, control))
-    option = f"`contrast` {column}={case},{control}"
-    if (cases & controls).any():
-        raise UsageError(f"{option} names one level twice. Write COLUMN=CASE,CONTROL.")
-    site_column, preserved = estimator.site, preserved_columns(estimator)
-    # Chosen on the whole table, so that no selection of scans can change what age and sex are.
-    wanted = [PERSON, SCAN, TASK, *(column_of(scans, kind, preserved) for kind in DEMOGRAPHICS)]
-    others = scans[[name for name in wanted if name in scans and name != column]]
-    moved = motion_column(scans)
-    rows = (cases | controls) & rows_meeting(scans, subset)
-    rows &= rows_with(scans, [site_column, *columns_of(default_terms(others[rows]))])
+    cases, controls = cases_and_controls(scans, column, case, control)
+    site_column, moved = estimator.site, motion_column(scans)
+    rows = (cases | controls) & rows_meeting(scans, subset) & rows_with(scans, [site_column])
+    rows, others = adjusted_rows(scans, rows, column, preserved_columns(estimator))
     families = families_of(scans, family_column)[rows]
     scans, is_case = scans[rows], cases[rows]
     people, sites = people_of(scans), site_indicators(scans, site_column)
-
-    among = f" with {subset}" if subset else ""
-    sizes = [len(set(families[member])) for member in (is_case, ~is_case)]
-    units = "families" if family_column else "people"
-    if min(sizes) < FEWEST_PER_GROUP:
-        raise DataError(
-            f"{option} needs {FEWEST_PER_GROUP} {units} in each group, and finds {sizes[0]} and "
-            f"{sizes[1]}{among}. Compare other levels, or widen the selection."
-        )
-    if not (sites[is_case].any(0) & sites[~is_case].any(0)).any():
-        raise DataError(
-            f"{option}: no site has both cases and controls{among}, so a group difference cannot "
-            "be told from a site difference, by any method. Leave out `contrast`."
-        )
+    require_comparable(f"{column}={case},{control}", subset, is_case, people, families, sites)
     coding = Coding.learn(others[rows], None, np.zeros(len(scans), int))
     age = column_of(scans[coding.columns], AGE)
     ages = None if age is None else numbers_of(scans, age)
@@ -159,6 +139,43 @@ def _groups(
     return _Groups(
         scans, is_case, people, families, coding.terms, covariates, ages, site_column, sites, motion
     )
+
+
+def cases_and_controls(
+    scans: pd.DataFrame, column: str, case: str, control: str
+) -> tuple[np.ndarray, np.ndarray]:
+    """Mark the scans of each group."""
+    cases, controls = (rows_meeting(scans, f"{column}={level}") for level in (case, control))
+    if (cases & controls).any():
+        raise UsageError(
+            f"The contrast {column}={case},{control} names one level twice. "
+            "Write COLUMN=CASE,CONTROL."
+        )
+    return cases, controls
+
+
+def require_comparable(
+    term: str,
+    subset: str | None,
+    is_case: np.ndarray,
+    people: np.ndarray,
+    families: np.ndarray,
+    sites: np.ndarray,
+) -> None:
+    """Stop unless both groups have enough people, and share a site."""
+    among = f" with {subset}" if subset else ""
+    sizes = [len(set(families[member])) for member in (is_case, ~is_case)]
+    units = "families" if len(set(families)) < len(set(people)) else "people"
+    if min(sizes) < FEWEST_PER_GROUP:
+        raise DataError(
+            f"The contrast {term} needs {FEWEST_PER_GROUP} {units} in each group, and finds "
+            f"{sizes[0]} and {sizes[1]}{among}. Compare other levels, or widen the selection."
+        )
+    if not (sites[is_case].any(0) & sites[~is_case].any(0)).any():
+        raise DataError(
+            f"In the contrast {term}, no site has both cases and controls{among}, so a group "
+            "difference cannot be told from a site difference, by any method. Leave it out."
+        )
 
 
 def _test_terms(groups: _Groups, measures: pd.DataFrame, with_site: bool) -> pd.DataFrame:

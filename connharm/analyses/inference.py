@@ -1,15 +1,16 @@
 """What the analyses share: tests in which each person counts once, and the columns they read."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy import sparse, stats
 
-from connharm.cohort import SCAN
+from connharm.cohort import PERSON, SCAN
 from connharm.design import rows_where
 from connharm.design.columns import levels_of, numbers_of, require_columns
+from connharm.design.demographics import DEMOGRAPHICS, TASK, column_of, default_terms
 from connharm.design.terms import columns_of, parse_condition
 from connharm.graph import counted_once
 from connharm.methods import Harmonizer
@@ -186,6 +187,19 @@ def rows_meeting(scans: pd.DataFrame, condition: str | None) -> np.ndarray:
     rows = rows_with(scans, [parse_condition(condition)[0]] if condition else [])
     rows[rows] = rows_where(scans[rows], condition)
     return rows
+
+
+def adjusted_rows(
+    scans: pd.DataFrame, rows: np.ndarray, column: str, preserved: Collection[str]
+) -> tuple[np.ndarray, pd.DataFrame]:
+    """Those of the marked scans that have the covariates for a test of ``column``, and their table.
+
+    The table is of all scans. `Coding.learn` takes the default terms from it.
+    """
+    # Chosen on the whole table, so that no selection of scans can change what age and sex are.
+    wanted = [PERSON, SCAN, TASK, *(column_of(scans, kind, preserved) for kind in DEMOGRAPHICS)]
+    others = scans[[name for name in wanted if name in scans and name != column]]
+    return rows & rows_with(scans, columns_of(default_terms(others[rows]))), others
 
 
 def preserved_columns(estimator: Harmonizer) -> list[str]:

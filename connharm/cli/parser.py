@@ -9,8 +9,10 @@ from typing import Any, NoReturn
 from connharm.catalogue import (
     CHECKS,
     DEFAULT_METHOD,
+    DEFAULT_PERMUTATIONS,
     EDGE_ORDERS,
     EXPORT_FORMATS,
+    FEWEST_PERMUTATIONS,
     METHODS,
     SITE_JOINER,
     WEIGHT_KINDS,
@@ -354,13 +356,13 @@ def _evaluation(add: Any) -> None:
         "--contrast",
         type=values.contrast,
         metavar="COLUMN=CASE,CONTROL",
-        help="Compare two groups on the graph measures. The column is preserved.",
+        help="Compare two groups on graph measures, edges and regions. The column is preserved.",
     )
     add(
         "--clinical",
         **SEVERAL,
         metavar="COLUMN",
-        help="Correlate these scores with the graph measures.",
+        help="Correlate these scores with graph measures, edges and regions.",
     )
     add(
         "--subset",
@@ -373,6 +375,13 @@ def _evaluation(add: Any) -> None:
         metavar="COLUMN",
         help="The column that relatives share, and that is empty for others. A family is never "
         "split between training and testing, and counts as one in standard errors.",
+    )
+    add(
+        "--permutations",
+        type=values.whole_number(FEWEST_PERMUTATIONS),
+        metavar="N",
+        help="Random permutations for the tests of edges, regions and subnetworks in "
+        f"--contrast and --clinical. Default: {DEFAULT_PERMUTATIONS}.",
     )
     add(
         "--reports-only",
@@ -447,6 +456,8 @@ def parse(arguments: Sequence[str]) -> Options:
         parser.error("--export needs a group run. Leave out --reports-only.")
     if options.subset and not (options.contrast or options.clinical):
         parser.error("--subset limits --contrast and --clinical. Give one of them.")
+    if options.permutations and not (options.contrast or options.clinical):
+        parser.error("--permutations is for --contrast and --clinical. Give one of them.")
     return options
 
 

@@ -11,6 +11,7 @@ import pandas as pd
 from connharm.graph import DESCRIPTIONS, is_nodal
 from connharm.results.headline import FIGURES
 from connharm.results.table import Schema, Table
+from connharm.results.where_schema import WHERE_TABLES
 
 DISTRIBUTIONS = ("normal", "lognormal", "gamma")
 
@@ -863,7 +864,7 @@ FIT_TABLES = {
     ),
 }
 
-SCHEMAS = EVALUATION_TABLES | VAE_TABLES | ANALYSIS_TABLES | FIT_TABLES
+SCHEMAS = EVALUATION_TABLES | VAE_TABLES | ANALYSIS_TABLES | WHERE_TABLES | FIT_TABLES
 
 
 def described(frames: Mapping[str, pd.DataFrame]) -> dict[str, Table]:

@@ -91,13 +91,16 @@ def joined(results: Iterator[tuple[np.ndarray, ...]], axis: int = -1) -> list[np
     return [np.concatenate(parts, axis) for parts in zip(*results, strict=True)]
 
 
+def room_beside(like: EdgeArray, shape: tuple[int, ...], dtype: type = float) -> EdgeArray:
+    """An array to fill by rows, on disk if ``like`` is. One on disk holds float64."""
+    if isinstance(like, DiskArray):
+        return DiskArray.create(like.path.parent, (shape[0], shape[1]))
+    return np.empty(shape, dtype)
+
+
 def stacked(blocks: Iterator[np.ndarray], like: EdgeArray) -> EdgeArray:
     """Gather blocks of rows into an array of the shape of ``like``, on disk if that is."""
-    if isinstance(like, DiskArray):
-        result: EdgeArray = DiskArray.create(like.path.parent, like.shape)
-    else:
-        result = np.empty(like.shape)
-    start = 0
+    result, start = room_beside(like, like.shape), 0
     for block in blocks:
         result[start : start + len(block)] = block
         start += len(block)

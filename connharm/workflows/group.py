@@ -9,6 +9,7 @@ from typing import Any
 
 from connharm.bids.derivatives import GroupStore
 from connharm.bids.output_dataset import check_dataset, list_participants, start_dataset
+from connharm.catalogue import DEFAULT_PERMUTATIONS
 from connharm.evaluation.families import check_families
 from connharm.evaluation.run import evaluate, evaluate_networks
 from connharm.methods import Harmonizer
@@ -104,6 +105,10 @@ def _check_analyses(loaded: Loaded, model: Harmonizer) -> None:
         from connharm.analyses.clinical import check_clinical
 
         check_clinical(scans, model, **_clinical(options))
+    if options.contrast or options.clinical:
+        from connharm.analyses.edges.tables import questions_of
+
+        questions_of(scans, model, **_asked(options))
 
 
 def _evaluate(loaded: Loaded, models: Mapping[str, Harmonizer]) -> dict[str, Table]:
@@ -135,7 +140,18 @@ def _evaluate(loaded: Loaded, models: Mapping[str, Harmonizer]) -> dict[str, Tab
         from connharm.analyses.clinical import clinical
 
         tables |= clinical(cohort, models, measures, **_clinical(options))
+    if on_measures:
+        from connharm.analyses.edges.tables import questions_of, where
+
+        questions = questions_of(cohort.scans, next(iter(models.values())), **_asked(options))
+        permutations = options.permutations or DEFAULT_PERMUTATIONS
+        tables |= where(cohort, models, questions, permutations=permutations, seed=options.seed)
     return tables
+
+
+def _asked(options: Options) -> dict[str, Any]:
+    names = ("contrast", "clinical", "subset", "family_column")
+    return {name: getattr(options, name) for name in names}
 
 
 def _clinical(options: Options) -> dict[str, Any]:

@@ -68,6 +68,7 @@ class Options:
     clinical: tuple[str, ...] = ()
     subset: str | None = None
     family_column: str | None = None
+    permutations: int | None = None
 
     overwrite: bool = False
     nprocs: int | None = None

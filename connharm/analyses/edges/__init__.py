@@ -1,0 +1,1 @@
+"""Where in the brain a group or a score makes a difference: connections, regions, subnetworks."""

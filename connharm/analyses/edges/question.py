@@ -1,0 +1,141 @@
+"""What is asked of the connections: a term, the scans that can answer, and the covariates."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from connharm.analyses.contrast import FEWEST_PER_GROUP, cases_and_controls, require_comparable
+from connharm.analyses.inference import (
+    FEWEST_DEGREES_OF_FREEDOM,
+    adjusted_rows,
+    rows_meeting,
+    rows_with,
+    site_indicators,
+)
+from connharm.design import Coding, people_of
+from connharm.design.columns import holds_numbers, levels_of, numbers_of
+from connharm.design.families import families_of
+from connharm.errors import DataError, UsageError, quoted
+from connharm.stats import basis, residuals
+
+
+@dataclass(frozen=True)
+class Term:
+    """A column of scores, or one of groups with the two levels to compare."""
+
+    column: str
+    case: str | None = None
+    control: str | None = None
+
+    @classmethod
+    def parse(cls, text: str) -> Term:
+        column, equals, rest = str(text).partition("=")
+        levels = [level.strip() for level in rest.split(",")] if equals else []
+        if not column.strip() or (equals and (len(levels) != 2 or not all(levels))):
+            raise UsageError(
+                f"Cannot read the term {text!r}. Write COLUMN=CASE,CONTROL, such as "
+                "group=patient,control, or name a column of numbers."
+            )
+        return cls(column.strip(), *levels)
+
+    def __str__(self) -> str:
+        return self.column if self.case is None else f"{self.column}={self.case},{self.control}"
+
+
+@dataclass(frozen=True)
+class Question:
+    """A term with its design. ``rows`` marks the scans used, and the other arrays are of those.
+
+    Attributes
+    ----------
+    values
+        1 for a case and 0 for a control, or the score over its standard deviation.
+    covariates
+        (scans, p), without the sites.
+    adjusted_for
+        The covariates' terms, and the column of sites.
+    sites, people, families
+        Codes from 0.
+    """
+
+    term: Term
+    subset: str | None
+    rows: np.ndarray
+    values: np.ndarray
+    covariates: np.ndarray
+    adjusted_for: list[str]
+    sites: np.ndarray
+    people: np.ndarray
+    families: np.ndarray
+
+    @classmethod
+    def of(
+        cls,
+        term: Term,
+        scans: pd.DataFrame,
+        site: str | None,
+        preserved: Sequence[str] = (),
+        subset: str | None = None,
+        family_column: str | None = None,
+    ) -> Question:
+        """Choose the scans and code the covariates as `contrast` does."""
+        if term.case is None or term.control is None:
+            cases, rows = None, rows_with(scans, [term.column])
+        else:
+            cases, controls = cases_and_controls(scans, term.column, term.case, term.control)
+            rows = cases | controls
+        rows &= rows_meeting(scans, subset) & rows_with(scans, [site] if site else [])
+        rows, others = adjusted_rows(scans, rows, term.column, preserved)
+        families = np.unique(families_of(scans, family_column)[rows], return_inverse=True)[1]
+        scans, people = scans[rows], people_of(scans[rows])
+        sites = site_indicators(scans, site) if site else np.ones((len(scans), 1))
+        if cases is None:
+            values = _standard_scores(scans, term.column)
+        else:
+            require_comparable(str(term), subset, cases[rows], people, families, sites)
+            values = cases[rows].astype(float)
+        coding = Coding.learn(others[rows], None, np.zeros(len(scans), int))
+        terms, covariates = coding.terms + ([site] if site else []), coding.encode(scans)
+        return cls(term, subset, rows, values, covariates, terms, sites.argmax(1), people, families)
+
+    @property
+    def has_groups(self) -> bool:
+        return self.term.case is not None
+
+    @cached_property
+    def nuisance(self) -> np.ndarray:
+        """The covariates and a column for each site."""
+        return np.hstack([self.covariates, np.eye(self.sites.max() + 1)[self.sites]])
+
+    @property
+    def is_answerable(self) -> bool:
+        """Whether the term can be told from the covariates, with people to spare."""
+        axes = basis(self.nuisance)
+        has_spare = self.people.max() - axes.shape[1] >= FEWEST_DEGREES_OF_FREEDOM
+        return bool(has_spare and residuals(self.values[:, None], axes).any())
+
+    def sizes(self, rows: np.ndarray | slice = slice(None)) -> dict[str, int]:
+        """The number of people among these scans, and of those in each group."""
+        people, is_case = self.people[rows], self.values[rows] > 0
+        groups = {"cases": people[is_case], "controls": people[~is_case]} if self.has_groups else {}
+        return {name: len(np.unique(some)) for name, some in {"people": people, **groups}.items()}
+
+    def has_enough(self, rows: np.ndarray) -> bool:
+        return min(self.sizes(rows).values()) >= FEWEST_PER_GROUP
+
+
+def _standard_scores(scans: pd.DataFrame, column: str) -> np.ndarray:
+    if len(scans) and not holds_numbers(scans, column):
+        levels = levels_of(scans, column)[1]
+        if pd.to_numeric(pd.Series(levels), errors="coerce").isna().any():
+            raise UsageError(
+                f"Column {column!r} holds the groups {quoted(levels, most=5)}, and no scores. "
+                f"Name the two to compare: {column}=CASE,CONTROL."
+            )
+    scores = numbers_of(scans, column)
+    if len(np.unique(scores)) < 2:
+        raise DataError(f"Column {column!r} does not vary among these scans. Name another.")
+    return scores / scores.std(ddof=1)
