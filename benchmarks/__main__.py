@@ -19,6 +19,7 @@ PARTS = (
     "privacy",
     "scorecard",
     "trials",
+    "false_positives",
     "ablation",
     "biobank",
 )

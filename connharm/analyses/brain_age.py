@@ -12,7 +12,7 @@ import pandas as pd
 from sklearn.model_selection import GroupKFold, KFold
 from sklearn.svm import SVR
 
-from connharm.analyses.inference import mean_interval, preserved_columns, rows_meeting, rows_with
+from connharm.analyses.inference import preserved_columns, rows_meeting, rows_with
 from connharm.checks.sites import FEWEST_PEOPLE, require_site_column
 from connharm.cohort import PERSON, SCAN, Cohort
 from connharm.design import people_of
@@ -20,6 +20,7 @@ from connharm.design.columns import level_text, levels_of, numbers_of
 from connharm.design.demographics import AGE, PER_YEAR, column_of, unit_of
 from connharm.design.families import families_of
 from connharm.errors import ConnharmError, DataError, UsageError, choices, quoted
+from connharm.evaluation.clustered import mean_interval
 from connharm.evaluation.splits import (
     Fold,
     always_fitted,

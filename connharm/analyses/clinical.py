@@ -8,12 +8,9 @@ import numpy as np
 import pandas as pd
 
 from connharm.analyses.inference import (
-    FEWEST_DEGREES_OF_FREEDOM,
     as_cell,
     each_measure,
     each_method,
-    fit_term,
-    interval,
     numeric_columns,
     preserved_columns,
     rows_meeting,
@@ -25,6 +22,7 @@ from connharm.design import people_of
 from connharm.design.demographics import AGE, column_of
 from connharm.design.families import families_of
 from connharm.errors import DataError, itemized, quoted
+from connharm.evaluation.clustered import FEWEST_DEGREES_OF_FREEDOM, fit_term, interval
 from connharm.evaluation.splits import family_of_people
 from connharm.methods import Harmonizer
 from connharm.results.schema import described

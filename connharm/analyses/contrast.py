@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
+from connharm.analyses.change import Change, Courses
 from connharm.analyses.inference import (
     adjusted_rows,
     as_cell,
@@ -25,6 +26,7 @@ from connharm.design.columns import numbers_of
 from connharm.design.demographics import AGE, column_of
 from connharm.design.families import families_of
 from connharm.design.motion import motion_column, motion_of
+from connharm.design.visits import VISIT
 from connharm.errors import DataError, UsageError
 from connharm.methods import Harmonizer
 from connharm.results.schema import described
@@ -50,6 +52,7 @@ class _Groups:
     site_column: str
     sites: np.ndarray
     motion: np.ndarray | None
+    change: Change | None
 
     def sizes(self, rows: np.ndarray | bool = True) -> dict[str, int]:
         """The people in each group, among the marked scans."""
@@ -68,10 +71,11 @@ def contrast(
     subset: str | None = None,
     family_column: str | None = None,
 ) -> dict[str, Table]:
-    """Test each graph measure for a group difference and for a group-by-age interaction.
+    """Test each graph measure for a group difference, and for its change with age and time.
 
     The models control for age, its square, sex and task, where those exist and vary. Where a
-    column holds head motion, the group difference is tested with that in the model too.
+    column holds head motion, the group difference is tested with that in the model too. Where
+    people were followed over time, these tests use their first scans, and group × time all.
 
     Parameters
     ----------
@@ -96,8 +100,22 @@ def contrast(
     if groups.ages is None:
         logger.warning("No column of ages varies here, so the contrast does not control for age.")
     rows = each_method(partial(_test_terms, groups), groups.scans, measures)
+    if groups.change is not None:
+        changes = each_method(groups.change.test, groups.change.scans, measures)
+        rows = pd.concat([rows, _in_units_of_d(changes, rows)], ignore_index=True)
     asked = {"column": column, "case": case, "control": control, "subset": subset or "all"}
     return described({"contrast": rows.assign(**asked)})
+
+
+def _in_units_of_d(changes: pd.DataFrame, differences: pd.DataFrame) -> pd.DataFrame:
+    """Add the change in d, by the spread between people that the group difference has."""
+    key, ends = ["method", "adjustment", "measure"], ("", "_low", "_high")
+    groups = differences[differences["term"] == "group"].set_index(key)
+    groups, found = (
+        t.reindex(columns=["d", *(f"estimate{e}" for e in ends)]) for t in (groups, changes)
+    )
+    spread = (groups["estimate"] / groups["d"]).reindex(pd.MultiIndex.from_frame(changes[key]))
+    return changes.assign(**{f"d{e}": found[f"estimate{e}"] / spread.to_numpy() for e in ends})
 
 
 def check_contrast(
@@ -125,19 +143,35 @@ def _groups(
 ) -> _Groups:
     cases, controls = cases_and_controls(scans, column, case, control)
     site_column, moved = estimator.site, motion_column(scans)
+    preserved, families = preserved_columns(estimator), families_of(scans, family_column)
     rows = (cases | controls) & rows_meeting(scans, subset) & rows_with(scans, [site_column])
-    rows, others = adjusted_rows(scans, rows, column, preserved_columns(estimator))
-    families = families_of(scans, family_column)[rows]
-    scans, is_case = scans[rows], cases[rows]
+    rows, others = adjusted_rows(scans, rows, column, preserved)
+    courses = Courses.of(scans, rows, cases, site_column, preserved)
+    change = Change.of(scans[rows], others[rows], courses, cases[rows], families[rows], site_column)
+    rows[rows] = courses.at_outset
+    scans, is_case, families = scans[rows], cases[rows], families[rows]
     people, sites = people_of(scans), site_indicators(scans, site_column)
     require_comparable(f"{column}={case},{control}", subset, is_case, people, families, sites)
     coding = Coding.learn(others[rows], None, np.zeros(len(scans), int))
     age = column_of(scans[coding.columns], AGE)
     ages = None if age is None else numbers_of(scans, age)
-    covariates = coding.encode(scans)
+    covariates, terms = coding.encode(scans), coding.terms
+    if (visits := courses.time[courses.at_outset]).any():
+        # Retests all count, but one group may have more of them.
+        covariates, terms = np.column_stack([covariates, visits]), [*terms, VISIT]
     motion = None if moved is None else motion_of(scans, moved)
     return _Groups(
-        scans, is_case, people, families, coding.terms, covariates, ages, site_column, sites, motion
+        scans,
+        is_case,
+        people,
+        families,
+        terms,
+        covariates,
+        ages,
+        site_column,
+        sites,
+        motion,
+        change,
     )
 
 

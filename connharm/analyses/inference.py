@@ -1,24 +1,20 @@
 """What the analyses share: tests in which each person counts once, and the columns they read."""
 
 from collections.abc import Callable, Collection, Mapping
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from scipy import sparse, stats
 
 from connharm.cohort import PERSON, SCAN
 from connharm.design import rows_where
 from connharm.design.columns import levels_of, numbers_of, require_columns
 from connharm.design.demographics import DEMOGRAPHICS, TASK, column_of, default_terms
 from connharm.design.terms import columns_of, parse_condition
+from connharm.evaluation.clustered import fit_term, interval
 from connharm.graph import counted_once
 from connharm.methods import Harmonizer
 from connharm.results.table import UNHARMONIZED
-from connharm.stats import NEGLIGIBLE, basis, complete_parts, ratio, residuals, squares
-
-UPPER_QUANTILE = 0.975
-FEWEST_DEGREES_OF_FREEDOM = 3
+from connharm.stats import complete_parts, ratio
 
 ColumnTest = Callable[[np.ndarray, np.ndarray], dict[str, np.ndarray]]
 
@@ -64,11 +60,7 @@ def term_effect(
     people: np.ndarray,
     families: np.ndarray | None = None,
 ) -> dict[str, np.ndarray]:
-    """Regress each column on a term and covariates, and test the term.
-
-    A person's scans share one unit of weight. Standard errors are clustered by family, or else by
-    person (CR2, which is HC2 for single scans), with Bell and McCaffrey's degrees of freedom. So
-    they hold for repeated scans, for sites and groups of unequal variance, and for a small group.
+    """Test a term by `fit_term`, and give its effect as Cohen's d too.
 
     Parameters
     ----------
@@ -95,85 +87,6 @@ def term_effect(
         **interval("d", d, d_error, fit.freedom),
         "p": fit.p,
     }
-
-
-class TermFit(NamedTuple):
-    """Per column, a coefficient, its clustered standard error, and the residual deviation."""
-
-    estimate: np.ndarray
-    error: np.ndarray
-    freedom: float
-    spread: np.ndarray
-    residual_freedom: int
-
-    @property
-    def p(self) -> np.ndarray:
-        return 2 * stats.t.sf(np.abs(ratio(self.estimate, self.error)), self.freedom)
-
-
-def fit_term(
-    values: np.ndarray,
-    term: np.ndarray,
-    covariates: np.ndarray,
-    people: np.ndarray,
-    families: np.ndarray | None = None,
-) -> TermFit | None:
-    """The regression of `term_effect`, or None if the term cannot be tested."""
-    _, person, scans_each = np.unique(people, return_inverse=True, return_counts=True)
-    cluster = person if families is None else np.unique(families, return_inverse=True)[1]
-    root_weights = scans_each[person, None] ** -0.5
-    axes = basis(covariates, root_weights)
-    freedom = len(scans_each) - axes.shape[1] - 1
-    own = residuals(root_weights * term[:, None], axes)[:, 0]
-    if min(freedom, cluster.max()) < FEWEST_DEGREES_OF_FREEDOM or not own.any():
-        return None
-    axes = np.column_stack([axes, own / np.linalg.norm(own)])
-    share, weighted = own / (own @ own), root_weights * values
-    left = residuals(weighted, axes)
-    # A measure that the model fits exactly, such as a constant one, cannot be tested.
-    estimate = np.where(left.any(axis=0), share @ weighted, np.nan)
-    error, effective = _robust_error(left, share, axes, cluster)
-    return TermFit(estimate, error, effective, np.sqrt(squares(left) / freedom), freedom)
-
-
-def _robust_error(
-    left: np.ndarray, share: np.ndarray, axes: np.ndarray, person: np.ndarray
-) -> tuple[np.ndarray, float]:
-    """The CR2 standard error of ``share @ values``, and its Satterthwaite degrees of freedom."""
-    order = np.argsort(person, kind="stable")
-    scans_each = np.bincount(person)[person[order]]
-    pulls = np.empty(len(person))
-    for count in np.unique(scans_each):
-        rows = order[scans_each == count].reshape(-1, count)
-        # A cluster's part of the hat matrix has few eigenvectors, however large the family.
-        vectors, sizes, _ = np.linalg.svd(axes[rows], full_matrices=False)
-        unexplained = 1 - sizes**2
-        # Someone alone at a site is fitted exactly, and says nothing about the term.
-        gains = np.where(unexplained > NEGLIGIBLE, unexplained.clip(NEGLIGIBLE) ** -0.5, 0)
-        along = (gains - 1) * np.einsum("pia,pi->pa", vectors, share[rows])
-        pulls[rows] = share[rows] + np.einsum("pia,pa->pi", vectors, along)
-    by_person = sparse.csr_array((pulls, (person, np.arange(len(person)))))
-    # The people's contributions have the covariance diag(own) - shared @ shared.T.
-    own, shared = np.bincount(person, pulls**2), by_person @ axes
-    lost = (shared**2).sum(1)
-    total = own @ (own - 2 * lost) + ((shared.T @ shared) ** 2).sum()
-    return np.linalg.norm(by_person @ left, axis=0), (own - lost).sum() ** 2 / total
-
-
-def mean_interval(name: str, values: np.ndarray, families: np.ndarray) -> dict:
-    """The mean of a value per person, and its `interval`, clustered by family."""
-    cluster, count = np.unique(families, return_inverse=True)[1], len(values)
-    if not cluster.any():
-        return {name: values.mean()}
-    share, axes = np.full(count, 1 / count), np.full((count, 1), count**-0.5)
-    error, freedom = _robust_error((values - values.mean())[:, None], share, axes, cluster)
-    return interval(name, values.mean(), error[0], freedom)
-
-
-def interval(name: str, value: np.ndarray, error: np.ndarray, freedom: float) -> dict:
-    """A value and the ends of its 95% t interval, under the names of their columns."""
-    reach = stats.t.ppf(UPPER_QUANTILE, freedom) * error
-    return {name: value, f"{name}_low": value - reach, f"{name}_high": value + reach}
 
 
 def rows_with(scans: pd.DataFrame, columns: list[str]) -> np.ndarray:

@@ -44,21 +44,25 @@ def describe_other_columns(study: Study, described: Collection[str], totals: np.
         known = once & values.notna().to_numpy()
         values, sites = values[known], sample.site[known]
         if values.nunique() > 1 and len(set(sites)) > 1:
-            found = association(values.to_numpy(float if is_number else str), sites)
+            found = association(values.to_numpy(float if is_number else str), sample[known])
             varies = values.groupby(sites).nunique().max() > 1
             others.append({"column": column, **found, "varies_within_sites": varies})
     tables = {"othercolumns": others, "dividedsites": splits}
     return [(name, pd.DataFrame(rows)) for name, rows in tables.items() if rows]
 
 
-def association(values: np.ndarray, site: np.ndarray) -> dict[str, object]:
-    """How far site predicts a quantity, given as floats, or a category."""
+def association(values: np.ndarray, sample: Sample) -> dict[str, object]:
+    """How far site predicts a quantity, given as floats, or a category, at a given time.
+
+    A scanner of later visits sees older people, but the fit keeps change over time apart.
+    """
+    site, timing = sample.site, sample.timing
     if values.dtype == float:
-        test = anova(values[:, None], site)
+        test = anova(values[:, None], site, timing)
         kind, share, p = "number", test.share[0], test.p[0]
     else:
         levels = indicators(values)
-        shares = anova(levels, site).share
+        shares = np.nan_to_num(anova(levels, site, timing).share)
         # Pearson's statistic is this weighted sum of the levels' explained shares.
         statistic = len(site) * (shares * (1 - levels.mean(axis=0))).sum()
         freedom = (len(shares) - 1) * (len(set(site)) - 1)

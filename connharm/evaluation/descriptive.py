@@ -116,7 +116,11 @@ def _covariates(study: Study) -> Rows:
         results.append(("covariates", rows.assign(column=column)))
         values, site = values[once & known], sample.site[once & known]
         if len(set(site)) > 1 and len(set(values)) > 1:
-            row = {"column": column, "protected": protected, **association(values, site)}
+            row = {
+                "column": column,
+                "protected": protected,
+                **association(values, sample[once & known]),
+            }
             results.append(("confounding", pd.DataFrame([row])))
     if all(name != "confounding" for name, _ in results):
         text = "It needs two sites, and age, sex or a preserved column that varies."
@@ -138,8 +142,15 @@ def _columns_of_interest(study: Study) -> dict[str, str]:
         elif name == fitted_on:
             columns[name] = "fitted on"
         elif name in demographics or is_diagnosis(scans[name], study.sample.site):
-            columns[name] = "no"
+            # Where people are their own controls, what stays the same in a person is safe.
+            is_safe = model.absorbs_people and _is_steady(scans[name], study.sample)
+            columns[name] = "own controls" if is_safe else "no"
     return {name: how for name, how in columns.items() if scans[name].notna().any()}
+
+
+def _is_steady(values: pd.Series, sample: Sample) -> bool:
+    """Whether a column never changes within a person, or does so only with time, as age does."""
+    return demographic_of(values.name) == AGE or values.groupby(sample.person).nunique().max() <= 1
 
 
 def _values(study: Study, column: str) -> np.ndarray:

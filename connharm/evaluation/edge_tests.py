@@ -52,7 +52,7 @@ def check_edges(study: Study, method: str, people: Sample) -> Rows:
         return skipped("site effects on edges and covariance", text, MORE_PEOPLE)
     columns = study.tested_edges
     left = residuals(
-        study.harmonized(method).weights(people.row, columns), basis(people.covariates)
+        study.harmonized(method).weights(people.row, columns), basis(people.adjustments)
     )
     # People alike in weight and covariates, as many with a zero are, must tie despite rounding.
     rounded = standardised(left).round(TIE_DIGITS)
@@ -245,7 +245,9 @@ def check_age(study: Study, people: Sample) -> Rows:
 
 
 def _associations(weights: np.ndarray, people: Sample) -> _Associations:
-    found = partial_spearman(weights, people.age, indicators(people.sex))
+    found = partial_spearman(
+        weights, people.age, np.hstack([indicators(people.sex), people.timing])
+    )
     return _Associations(found.rho, found.p, len(people))
 
 

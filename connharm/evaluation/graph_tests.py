@@ -190,12 +190,12 @@ def _site_effects(values: np.ndarray, sample: Sample) -> pd.DataFrame:
 
 
 def _effects(values: np.ndarray, sample: Sample) -> pd.DataFrame:
-    test = anova(values, sample.site, sample.covariates)
+    test = anova(values, sample.site, sample.adjustments)
     effects = pd.DataFrame(
         {"people": len(sample), "f": test.cohens_f, "statistic": test.statistic, "p": test.p}
     )
     if len(sample.occupied()) == 2:
-        effects["d"] = adjusted_d(values, sample.site == sample.site.min(), sample.covariates)
+        effects["d"] = adjusted_d(values, sample.site == sample.site.min(), sample.adjustments)
     return effects
 
 

@@ -44,6 +44,7 @@ from connharm.results.table import HELD_OUT, SAVED_MODEL, UNHARMONIZED
 from connharm.runtime.blocks import joined
 from connharm.stats import (
     CHANCE,
+    NEGLIGIBLE,
     anova,
     auc,
     basis,
@@ -55,6 +56,7 @@ from connharm.stats import (
     ratio,
     residuals,
     standardised,
+    within_groups,
 )
 
 CHECK = "held-out figures"
@@ -224,17 +226,17 @@ def _graph_effects(
     study: Study, harmonized: Harmonized, held: Sample, random: np.random.Generator
 ) -> Iterator[Score]:
     most = study.budget.fold_graph_scans(len(study.cohort.nodes))
-    held = spread_over_sites(held[held.first_visits], most, random)
+    held = spread_over_sites(held[held.staggered_visits], most, random)
     names = measures_of(study.cohort.kind, headline=True)
     measures = measure_scans(harmonized, held.row, names, study.seed).per_scan.dropna(axis=1)
-    effects = anova(measures.to_numpy(), held.site, held.covariates).cohens_f
+    effects = anova(measures.to_numpy(), held.site, held.adjustments).cohens_f
     for measure, effect in zip(measures, effects, strict=True):
         yield "graph_f", measure, effect
 
 
 def _edge_eta2(held: _Features) -> float:
-    sample, weights = held.where(held.sample.first_visits)
-    return mean_known(anova(ranks(weights), sample.site, sample.covariates).share)
+    sample, weights = held.where(held.sample.staggered_visits)
+    return mean_known(anova(ranks(weights), sample.site, sample.adjustments).share)
 
 
 def _detection(train: _Features, held: _Features, random: np.random.Generator) -> Iterator[Score]:
@@ -255,6 +257,10 @@ def _site_auc(
     train, test = (scans.where(np.isin(scans.sample.site, sites)) for scans in (train, test))
     known = np.searchsorted(sites, train.sample.site)
     votes = site_votes(train.values, known, train.sample.person_share, test.values, random)
+    if (timing := test.sample.timing).size:
+        # A forest knows a scanner of later visits by the brains' true change, which is no fault.
+        slopes = np.linalg.lstsq(within_groups(timing, test.sample.site), votes, NEGLIGIBLE)[0]
+        votes = votes - timing @ slopes
     for site, own in zip(sites, votes.T, strict=True):
         area = auc(own, test.sample.site == site, test.sample.person_share)
         yield figure, test.sample.sites[site], area

@@ -51,7 +51,7 @@ def check_motion(study: Study, with_weights: bool) -> Rows:
 
 def _differences(study: Study, people: Sample, motion: np.ndarray) -> Iterator[pd.DataFrame]:
     """Between the sites, and then between the levels of each group given site."""
-    yield _compared(motion, people.site_names, None).assign(between="sites", group=None)
+    yield _compared(motion, people.site_names, people.timing).assign(between="sites", group=None)
     for name in _group_columns(study):
         levels = study.cohort.scans[name].iloc[people.row].map(level_text, na_action="ignore")
         if levels.nunique() > 1:
@@ -76,7 +76,7 @@ def _group_columns(study: Study) -> Iterator[str]:
             yield name
 
 
-def _compared(motion: np.ndarray, levels: np.ndarray, given: np.ndarray | None) -> pd.DataFrame:
+def _compared(motion: np.ndarray, levels: np.ndarray, given: np.ndarray) -> pd.DataFrame:
     # A few people move very much, so the test is on ranks.
     test = anova(ranks(motion[:, None]), levels, given)
     rows = pd.Series(motion).groupby(levels).agg(people="size", median="median")
@@ -86,7 +86,7 @@ def _compared(motion: np.ndarray, levels: np.ndarray, given: np.ndarray | None) 
 
 def _with_edges(study: Study, method: str, people: Sample, motion: np.ndarray) -> Rows:
     """What the functional literature calls QC-FC, within sites and given age and sex."""
-    given = [indicators(people.site), indicators(people.sex)]
+    given = [indicators(people.site), indicators(people.sex), people.timing]
     if not np.isnan(people.age).any():
         given.append(people.age[:, None])
     covariates = np.hstack(given)

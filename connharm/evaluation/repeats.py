@@ -5,11 +5,13 @@ from itertools import combinations
 import numpy as np
 import pandas as pd
 
+from connharm.design.visits import LONG
 from connharm.evaluation.splits import Sample, first_places, places_by_turns
 from connharm.evaluation.study import MORE_PEOPLE, Rows, Study, labelled, note, skipped
 from connharm.stats import mean_known, ratio, squares, standardised
 
 FEWEST_FOR_ICC = 3
+_NO_TRAVELLERS = "Nobody was scanned at two sites at about the same time."
 
 
 def check_repeats(study: Study, method: str) -> Rows:
@@ -19,7 +21,7 @@ def check_repeats(study: Study, method: str) -> Rows:
     retested = sessions.to_numpy() > 1
     checks = [
         ("retest", retest, retested, "Nobody was scanned in two sessions at one site."),
-        ("travellers", travellers, sample.travels, "Nobody was scanned at two sites."),
+        ("travellers", travellers, sample.travels, _NO_TRAVELLERS),
     ]
     for name, check, repeated, reason in checks:
         if not repeated.any():
@@ -30,8 +32,13 @@ def check_repeats(study: Study, method: str) -> Rows:
             text = f"It uses {len(chosen)} of the {repeated.sum()} scans of such people."
             results += note(name, "sampled", text, study.budget.remedy)
         rows = check(study.harmonized(method).weights(chosen.row, columns, chosen.site), chosen)
-        text = "No site has two people with repeated scans to tell apart."
-        results += [(name, rows)] if len(rows) else skipped(name, text, MORE_PEOPLE)
+        if len(rows):
+            results.append((name, rows))
+        elif check is travellers:
+            results += skipped(name, reason)
+        else:
+            text = "No site has two people with repeated scans to tell apart."
+            results += skipped(name, text, MORE_PEOPLE)
     return labelled(results, method=method)
 
 
@@ -67,11 +74,21 @@ def retest(weights: np.ndarray, sample: Sample) -> pd.DataFrame:
 
 
 def travellers(weights: np.ndarray, sample: Sample) -> pd.DataFrame:
-    """A row per pair of sites at both of which someone was scanned."""
-    weights, sample = weights[sample.first_visits], sample[sample.first_visits]
+    """A row per pair of sites at both of which someone was scanned, at about the same time.
+
+    Scans that are further apart should differ, and a method that erased that would look best.
+    """
+    once = (
+        ~pd.DataFrame({"who": sample.person_at_site, "when": sample.time}).duplicated().to_numpy()
+    )
+    weights, sample = weights[once], sample[once]
     profiles, rows = _profiles(sample.kind.evened(weights)), []
     for (site_a, a), (site_b, b) in combinations(sample.occupied(), 2):
-        _, in_a, in_b = np.intersect1d(sample.person[a], sample.person[b], return_indices=True)
+        is_pair = sample.person[a, None] == sample.person[b]
+        in_a, in_b = np.nonzero(is_pair)
+        is_close = abs(sample.time[a[in_a]] - sample.time[b[in_b]]) < LONG
+        firsts = np.unique(sample.person[a[in_a[is_close]]], return_index=True)[1]
+        in_a, in_b = in_a[is_close][firsts], in_b[is_close][firsts]
         if not len(in_a):
             continue
         first, second = weights[a[in_a]], weights[b[in_b]]

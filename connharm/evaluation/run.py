@@ -28,6 +28,7 @@ from connharm.evaluation.study import (
     sample_for,
     skipped,
 )
+from connharm.evaluation.trajectories import check_trajectories
 from connharm.results.findings import find
 from connharm.results.schema import described
 from connharm.results.summary import summarise
@@ -52,6 +53,7 @@ def evaluate(
     refit: bool = True,
     all_scans: bool = False,
     family_column: str | None = None,
+    group_column: str | None = None,
 ) -> dict[str, Table]:
     """Check what each model does to the cohort's site effects and to its biology.
 
@@ -75,6 +77,8 @@ def evaluate(
         Give every scan its global graph measures, at any level and whatever that costs.
     family_column
         The column that relatives share. They stay in one fold, and one of them is in each test.
+    group_column
+        The column of the groups whose trajectories are shown apart.
 
     Returns
     -------
@@ -99,6 +103,7 @@ def evaluate(
     study = Study(cohort, dict(models), sample, budget, threshold, seed, refit, family_column)
     results += describe_cohort(study) + describe_families(study) + describe_scans(study)
     results += _checks(study, level, all_scans)
+    results += check_trajectories(study, gathered(results), group_column)
     tables = gathered(results + check_motion(study, with_weights=level != "none"))
     tables["notes"] = tables.get("notes", pd.DataFrame()).drop_duplicates(ignore_index=True)
     tables["summary"] = summarise(tables, refit, may_drop=first.weight_kind.is_amount)

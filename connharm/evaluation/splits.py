@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass, fields, replace
-from itertools import combinations
+from itertools import combinations, product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,11 +15,15 @@ from connharm.design import Design, people_of
 from connharm.design.columns import levels_of
 from connharm.design.demographics import ages_of, sexes_of
 from connharm.design.families import families_of
-from connharm.stats import group_sums
+from connharm.design.visits import FollowUp, follow_up
+from connharm.stats import group_sums, indicators
 from connharm.weights import AMOUNT, WeightKind
 
 LARGEST_AGE_GAP = 1 + 1e-9
 FEWEST_PAIRS = 8
+# Later visits count as this one, and are told apart by their time alone.
+LAST_VISIT = 3
+TIME_DIGITS = 9
 MOST_MATCHED_SITES = 10
 NO_MATCHES = (
     f"No two sites have {FEWEST_PAIRS} pairs of people of one sex, within a year of age.",
@@ -48,6 +52,9 @@ class Sample(Design):
         may truly differ in their other people. Only they have ``covariates``.
     age, sex
         In years, and as text. NaN and the empty text where unknown.
+    time, visit, unit
+        The time since the person's first scan, the visit from 0, and the time's unit. Unless the
+        study follows people over time they are 0, 0 and None.
     kind
         What the scans' weights are.
     """
@@ -59,6 +66,9 @@ class Sample(Design):
     eligible: np.ndarray
     age: np.ndarray
     sex: np.ndarray
+    time: np.ndarray
+    visit: np.ndarray
+    unit: str | None = None
     kind: WeightKind = AMOUNT
 
     @classmethod
@@ -77,6 +87,7 @@ class Sample(Design):
         sizes = Design(tuple(names), site, person, covariates).people_per_site
         by_size = np.argsort(-sizes, kind="stable")
         session = pd.factorize(scans[SESSION])[0] if SESSION in scans else np.full(len(scans), -1)
+        times, none = followed(scans, site, preserved), np.zeros(len(scans))
         return cls(
             tuple(names[code] for code in by_size),
             np.argsort(by_size)[site],
@@ -89,6 +100,9 @@ class Sample(Design):
             eligible=eligible,
             age=ages_of(scans, preserved),
             sex=sexes_of(scans, preserved).astype(object),
+            time=none if times is None else times.time,
+            visit=none if times is None else times.visit,
+            unit=None if times is None else times.unit,
         )
 
     def __getitem__(self, rows: Any) -> Sample:
@@ -121,6 +135,33 @@ class Sample(Design):
         """Mark each person's first scan at each of their sites."""
         return ~pd.Index(self.person_at_site).duplicated()
 
+    @property
+    def staggered_visits(self) -> np.ndarray:
+        """As `first_visits`, but people who were followed at a site take its visits in turn.
+
+        With first scans alone, a scanner of later visits could not be told from time itself.
+        """
+        times = pd.Series(self.time).groupby(self.person_at_site) if len(self) else None
+        if times is None or self.unit is None:
+            return self.first_visits
+        counts = times.nunique().to_numpy()
+        turn = ((counts > 1).cumsum() % counts)[self.person_at_site]
+        chosen = (times.rank("dense") == 1 + turn).to_numpy(copy=True)
+        chosen[chosen] = self[chosen].first_visits
+        return chosen
+
+    @property
+    def timing(self) -> np.ndarray:
+        """Time and visit as covariates, (scans, columns); none unless they vary within a site."""
+        if not pd.Series(self.time).groupby(self.site).nunique().gt(1).any():
+            return np.empty((len(self), 0))
+        return np.column_stack([self.time, indicators(self.visit.clip(max=LAST_VISIT))[:, 1:]])
+
+    @property
+    def adjustments(self) -> np.ndarray:
+        """What a test of site allows for: the preserved terms, and time."""
+        return np.hstack([self.covariates, self.timing])
+
     def occupied(self) -> list[tuple[str, np.ndarray]]:
         """The name and the scans' positions of each site that has any."""
         return [pair for pair in zip(self.sites, self.site_rows, strict=True) if len(pair[1])]
@@ -134,7 +175,7 @@ class Sample(Design):
         """Mark one of these scans per family. Of several sites, it is from that with the fewest."""
         chosen = np.zeros(len(self), dtype=bool)
         rows = np.flatnonzero(among)
-        rows = rows[self[rows].first_visits]
+        rows = rows[self[rows].staggered_visits]
         rows = rows[self[rows].by_family.first_visits]
         travels = self[rows].by_family.travels
         chosen[rows[~travels]] = True
@@ -144,6 +185,21 @@ class Sample(Design):
             chosen[row] = True
             sizes[self.site[row]] += 1
         return chosen
+
+
+def followed(scans: pd.DataFrame, site: np.ndarray, preserved: Collection[str]) -> FollowUp | None:
+    """The scans' times, unless they are only retests or travels, over which no brain changes."""
+    times = follow_up(scans, preserved)
+    if times is None:
+        return None
+    # Differences of ages carry rounding errors, which would part scans of one time.
+    times = times._replace(time=times.time.round(TIME_DIGITS))
+    if times.is_longitudinal:
+        return times
+    # A scanner that only later scans use, while others stay where they were, is an upgrade.
+    is_later = times.time > 0
+    returns = pd.Series(times.time).groupby([people_of(scans), site]).nunique().gt(1).sum()
+    return times if returns >= FEWEST_PEOPLE and set(site) - set(site[~is_later]) else None
 
 
 class Fold(NamedTuple):
@@ -262,7 +318,8 @@ def with_shuffled_sites(sample: Sample, random: np.random.Generator) -> Sample:
 def matches(people: Sample) -> list[Match]:
     """For each pair of sites with enough matches, their matched people in corresponding order.
 
-    ``people`` has one scan per person. Where nobody's sex is known, age alone is matched.
+    ``people`` has one scan per person, and a pair shares its visit. Where nobody's sex is known,
+    that is not matched.
     """
     usable = ~np.isnan(people.age) & ((people.sex != "") | (people.sex == "").all())
     people = people[usable]
@@ -273,8 +330,8 @@ def matches(people: Sample) -> list[Match]:
 
 def _match(a: Sample, b: Sample) -> Match:
     in_a, in_b = [], []
-    for sex in np.unique(a.sex):
-        rows, columns = np.flatnonzero(a.sex == sex), np.flatnonzero(b.sex == sex)
+    for sex, visit in product(np.unique(a.sex), np.unique(a.visit)):
+        rows, columns = (np.flatnonzero((s.sex == sex) & (s.visit == visit)) for s in (a, b))
         gaps = np.abs(a.age[rows, None] - b.age[columns])
         allowed = gaps <= LARGEST_AGE_GAP
         # One more pair outweighs any sum of gaps, so the matching is first of all maximal.

@@ -21,6 +21,7 @@ from connharm.report.sections.graph_measures import GRAPH_SECTION, VAE_SECTION
 from connharm.report.sections.items import Chart
 from connharm.report.sections.motion import MOTION_SECTION
 from connharm.report.sections.scorecard import HELD_OUT_SECTION, scorecard_chart
+from connharm.report.sections.trajectories import TRAJECTORIES_SECTION
 from connharm.results.finished_run import Results, with_relative_names
 from connharm.results.table import HELD_OUT, IN_FIT, SAVED_MODEL
 from connharm.results.verdict import judge
@@ -34,6 +35,7 @@ SECTIONS = (
     EDGES_SECTION,
     GRAPH_SECTION,
     BIOLOGY_SECTION,
+    TRAJECTORIES_SECTION,
     DISTRIBUTIONS_SECTION,
     VAE_SECTION,
     BRAIN_AGE_SECTION,

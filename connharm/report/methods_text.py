@@ -297,6 +297,13 @@ def _evaluation(results: Results, book: Bibliography) -> Iterator[str]:
             "the harmonized scans" if results.settings["model"] else "the fitted scans (in-sample)"
         )
         yield f"Edges were also tested for site in {scans}, following {book.name(refs.SHEN)}."
+    if results.has("trajectories"):
+        yield "Tests of site allowed for the time since each person’s first scan."
+    if results.has("changes"):
+        yield (
+            "Change in whole-brain measures was compared between people who changed site and "
+            "people who did not, given the time between their scans."
+        )
     if results.has("matchedeffects"):
         yield (
             "Graph measures were compared between people matched on age and sex, following "
@@ -362,12 +369,21 @@ def _analyses(results: Results, book: Bibliography) -> Iterator[str]:
     among = f" in the scans with {settings['subset']}" if settings["subset"] else ""
     if tests := results.records("contrast", adjustment="site"):
         first = tests[0]
-        interaction = ", and its interaction with age," * any(t["term"] != "group" for t in tests)
+        interaction = ", and its interaction with age," * any(
+            t["term"] == "group:age" for t in tests
+        )
         yield (
             f"The difference between {first['case']} and {first['control']}{interaction} was "
             f"tested on each graph measure{among} by linear models with {first['covariates']} as "
             f"covariates, and standard errors clustered by {'family' if families else 'person'}."
         )
+        if results.has("trajectories"):
+            yield "That test used each person’s first scan."
+        for row in [test for test in tests if test["term"] == "group:time"][:1]:
+            yield (
+                f"The groups’ difference in change per {row['time_unit']} was tested within "
+                f"people, by a model with {row['covariates']} as covariates."
+            )
         if "d_motion" in first:
             yield "The difference was tested again with head motion as a further covariate."
     if scores := results.records("clinical", adjustment="site"):

@@ -62,6 +62,9 @@ BIOLOGY_LOST = {
 }
 # Below these both before and after, a prediction fails anyway, and so shows nothing.
 PREDICTABLE = {"sex_auc": 0.6, "age_r": 0.2}
+# A change of scanner that bends people's course by more than chance is a warning from this share
+# of the change in those who stayed.
+CHANGE_DISTORTED = 0.1
 # The lead in a preservation figure for which a method that did not win is named.
 KEPT_CLEARLY_MORE = 0.05
 
@@ -169,6 +172,16 @@ class Outcome:
 
     def _rise(self, name: str) -> float:
         return self.figures[name]["after"] - self.figures[name]["before"]
+
+
+def departures(tables: Frames, method: str) -> list[dict[str, Any]]:
+    """The method's rows of the table changes that are beyond chance, the large ones first."""
+    rows = [row for row in records(tables, "changes", method=method) if row["q"] < SIGNIFICANCE]
+    return sorted(rows, key=lambda row: (not is_distorted(row), row["p"]))
+
+
+def is_distorted(departure: Mapping[str, Any]) -> bool:
+    return abs(departure["departure"]) >= CHANGE_DISTORTED * abs(departure["stayed_change"])
 
 
 def confounded_covariates(tables: Frames, table: str = "confounding") -> list[dict[str, Any]]:

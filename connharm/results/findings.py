@@ -13,6 +13,7 @@ from connharm.design.disclosure import FEWEST_SUMMARISED
 from connharm.design.ranges import Outside
 from connharm.errors import quoted
 from connharm.results import criteria
+from connharm.results.changes import both_changes
 from connharm.results.criteria import Outcome
 from connharm.results.finished_run import Results
 from connharm.results.table import MISSING_DATA, QUALITY, UNHARMONIZED, Frames, Table, records
@@ -53,6 +54,7 @@ def find(
     words = VOCABULARY[kind]
     found = [
         *_outcomes(tables, models),
+        *_changes_over_time(tables, models, words),
         *_changed_weights(tables),
         *_ranges(next(iter(models.values())), scans),
         *_confounding(tables),
@@ -182,6 +184,22 @@ def _before_and_after(outcome: Outcome, figures: Iterable[str]) -> str:
     return " ".join(sentences)
 
 
+def _changes_over_time(
+    tables: Frames, methods: Iterable[str], words: Vocabulary
+) -> Iterator[Finding]:
+    for method in methods:
+        if rows := criteria.departures(tables, method):
+            worst = rows[0]
+            others = f" So it is in {counted(len(rows) - 1, 'more comparison')}." * (len(rows) > 1)
+            text = (
+                f"After {method}, change over time depends on the scanner. "
+                f"{both_changes(worst, words)} ({_p(worst['p'])}).{others} Keep each scan's "
+                "site in your models of change, and check your results in those who stayed."
+            )
+            severity = _severity(criteria.is_distorted(worst))
+            yield Finding(severity, "change over time", text, method)
+
+
 def _changed_weights(tables: Frames) -> Iterator[Finding]:
     for method, sites in tables["siteweights"].groupby("method", sort=False):
         worst = sites.loc[sites["zeroed_share"].fillna(0).idxmax()]
@@ -256,12 +274,14 @@ def _confounding(tables: Frames) -> Iterator[Finding]:
     consequences = {
         "preserved": "Its effect is hard to tell from site's: keep site in every later model.",
         "fitted on": "The fit is protected, but keep site in every later model.",
+        "own controls": "Site effects were learnt within people, so its effect is safe.",
         "no": "About that share of its effect goes with site's: name it in `preserve`.",
     }
     for row in criteria.confounded_covariates(tables):
         share, protected = row["share_explained"], row["protected"]
         text = f"Site explains {share:.0%} of the variance in {row['column']!r}. "
         is_grave = share >= criteria.CONFOUNDED.warning or protected == "no"
+        is_grave &= protected != "own controls"
         yield Finding(_severity(is_grave), "confounding", text + consequences[protected])
 
 

@@ -79,8 +79,13 @@ class Results:
 
     @property
     def not_found(self) -> list[str]:
-        """Age or sex, if the default terms had no column for them. Older records do not say."""
-        return self.settings.get("not_found", [])
+        """Age or sex, if the default terms had no column for them. Older records do not say.
+
+        Where everyone was scanned at every site, neither can go with site, and none is missed.
+        """
+        lacking, sizes = self.settings.get("not_found", []), self.records("sites")
+        is_crossed = lacking and {row["people"] for row in sizes} == {self.run["people"]}
+        return [] if is_crossed else lacking
 
     @cached_property
     def sites(self) -> list[str]:

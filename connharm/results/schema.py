@@ -14,6 +14,11 @@ from connharm.results.table import Schema, Table
 from connharm.results.where_schema import WHERE_TABLES
 
 DISTRIBUTIONS = ("normal", "lognormal", "gamma")
+TRAJECTORY_MEASURES = {
+    "total_weight": "The total weight or, for other kinds than amounts, the mean.",
+    "density": "The share of all possible edges that are present.",
+    **{name: DESCRIPTIONS[name] for name in ("global_efficiency", "global_efficiency_positive")},
+}
 
 # Columns and phrases that several tables share.
 _METHOD = {"method": "The harmonization method, or none for the input inside the mask, if any."}
@@ -161,7 +166,7 @@ EVALUATION_TABLES = {
             "topic": (
                 "small site, divided site, confounding, families, motion, failed scans, outliers, "
                 "empty regions, constant edges, thin edges, range, zeroing, inflation, model, site "
-                "effect, worse, or biology."
+                "effect, worse, biology, or change over time."
             ),
             "method": "The method concerned; missing if the finding is about the data.",
             "site": "The site concerned; missing if there is no single one.",
@@ -239,7 +244,10 @@ EVALUATION_TABLES = {
         {
             "column": "The covariate.",
             "kind": _ASSOCIATION["kind"],
-            "protected": "preserved, fitted on (the `fit_on` column) or no.",
+            "protected": (
+                "preserved, fitted on (the `fit_on` column), own controls (site effects were "
+                "learnt within people) or no."
+            ),
             **_ASSOCIATION,
         },
     ),
@@ -582,11 +590,48 @@ EVALUATION_TABLES = {
         {
             **_METHOD,
             **_SITE_PAIR,
-            "people": "People scanned at both, with their first scan at each.",
+            "people": "People scanned at both, with no follow-up time between the two scans.",
             "difference": "Summed absolute difference of the two scans, over their mean total.",
             "total_ratio": "Geometric mean of total absolute weight at site_b over that at site_a.",
             "icc": "Absolute agreement, ICC(A,1), averaged over edges. It needs three people.",
             "identified": "Share of their scans that best match their own at the other site.",
+        },
+    ),
+    # Where people were followed over time.
+    "trajectories": Schema(
+        "A few whole-brain measures in each scan of the people who were followed over time.",
+        {
+            **_METHOD,
+            **_SCAN,
+            "participant_id": "The person.",
+            "time": "The time since the person's first scan.",
+            "unit": "year, or visit where only the order of the scans is known.",
+            "changed_site": "Whether the person has a later scan at another site.",
+        },
+        optional={"group": "The scan's level of the column of `contrast`.", **TRAJECTORY_MEASURES},
+    ),
+    "changes": Schema(
+        "The change from first to last scan in people who moved between two sites, against that "
+        "in people who stayed at the first or, if under three did, at any." + _IN_SAMPLE,
+        {
+            **_METHOD,
+            "measure": "A measure of the table trajectories.",
+            "scale": "log ratio or, for signed weights, difference: how a change is measured.",
+            **_SITE_PAIR,
+            "switched": "People who moved from the first site to the second.",
+            "switched_time": "Their mean time between the two scans.",
+            "switched_change": "Their mean change.",
+            "stayed": "People who kept their site.",
+            "stayed_time": "Their mean time between the two scans.",
+            "stayed_change": "Their mean change.",
+            "departure": (
+                "The movers' change minus the others', given the time between the scans and its "
+                "products with the preserved terms. Missing where those account for who moved."
+            ),
+            "departure_low": "Lower end of its 95% interval.",
+            "departure_high": "Upper end of its 95% interval.",
+            "p": "Its two-sided p-value.",
+            "q": "Benjamini-Hochberg FDR over this method's rows.",
         },
     ),
     # Graph measures. The input decides which of them exist.
@@ -772,25 +817,28 @@ ANALYSIS_TABLES = {
             "control": "Its level for controls.",
             "term": (
                 "group: cases minus controls. group:age: the cases' slope on age minus the "
-                "controls', from a second model that adds this term."
+                "controls', from a second model that adds this term. Where people were followed "
+                "over time, both are of first scans. group:time: the cases' change within a person "
+                "per time_unit minus the controls', in those who have a later scan."
             ),
             "measure": "The graph measure.",
             "cases": "The number of people who are cases.",
             "controls": "The number of people who are controls.",
-            "estimate": "The term's coefficient, in the measure's units (per unit of age).",
+            "estimate": "The term's coefficient, in the measure's units (per unit of age or time).",
             "estimate_low": "Lower end of its 95% interval.",
             "estimate_high": "Upper end of its 95% interval.",
             "d": (
                 "Cohen's d: the estimate over the residual standard deviation. For group:age, the "
-                "change in d over one standard deviation of age."
+                "change in d over one standard deviation of age, and for group:time per time_unit."
             ),
             "d_low": "Lower end of its 95% interval.",
             "d_high": "Upper end of its 95% interval.",
             "p": "Two-sided p-value; missing where the measure is constant or cannot be tested.",
             "q": "Benjamini-Hochberg FDR over the measures of this method, adjustment and term.",
         },
-        # Where a column holds head motion, for the term group.
         optional={
+            "time_unit": "For group:time: year, or visit where only the scans' order is known.",
+            # Where a column holds head motion, for the term group.
             "d_motion": "d with head motion in the model too, in the scans that have a value.",
             "p_motion": "Its two-sided p-value.",
             "q_motion": "Its false discovery rate, as for q.",

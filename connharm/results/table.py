@@ -11,6 +11,8 @@ MISSING_DATA, QUALITY = "missing data", "quality"
 UNHARMONIZED = "none"
 EVERYONE, MATCHED = "all", "matched"
 HELD_OUT, IN_FIT, SAVED_MODEL = "held-out", "in-sample", "saved-model"
+# Those of the column scale.
+LOG_RATIO, DIFFERENCE = "log ratio", "difference"
 
 # The columns that hold sentences of ours, in whichever table.
 _PROSE = ("text", "remedy", "reason", "note")

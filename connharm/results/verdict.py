@@ -6,6 +6,7 @@ from typing import NamedTuple
 import pandas as pd
 
 from connharm.results import criteria
+from connharm.results.changes import both_changes
 from connharm.results.criteria import Outcome
 from connharm.results.findings import WARNING, Finding, easy_to_tell, findings_of_run
 from connharm.results.finished_run import Results
@@ -163,13 +164,19 @@ def _what_is_left(outcome: Outcome, floors: Mapping[str, float]) -> Iterator[str
 
 def _biology(results: Results, outcome: Outcome) -> Answer:
     checks = [name for name in outcome.biology_checks if name in _KEPT]
-    evidence = [*_what_was_kept(outcome), *_what_was_dropped(outcome)]
+    departures = criteria.departures(results.tables, outcome.method)
+    changes = departures or results.records("changes", method=outcome.method)
+    evidence = [f"{both_changes(row, results.words)}." for row in changes[:1]]
+    evidence += [*_what_was_kept(outcome), *_what_was_dropped(outcome)]
     if results.settings["preserve"] and outcome.predicts_better:
         evidence.append("A rise may be preserved covariates leaking in.")
-    if outcome.biology_lost:
+    if outcome.biology_lost or any(map(criteria.is_distorted, departures)):
         answer = "No: see the warning", _BAD
     elif results.not_found:
         answer = f"{listed(results.not_found).capitalize()} not preserved", _MIXED
+    elif departures:
+        answer = "Mostly", _MIXED
+        evidence.append("Change over time depends slightly on the scanner.")
     elif all(outcome.figures[name]["sample"] == IN_FIT for name in checks):
         answer = "Not tested on new people", _NEUTRAL
     elif lower := outcome.biology_lower:
@@ -225,6 +232,9 @@ def _best_method(results: Results, outcomes: Mapping[str, Outcome]) -> tuple[str
         return first, Answer(question, "Not known", _NEUTRAL, [text])
     faults = {
         "losing biology": {m for m in values.index if outcomes[m].biology_lost},
+        "distorting change": {
+            m for m in values.index if _is_warned(results, m, "change over time")
+        },
         "inflating weights": {m for m in values.index if _is_warned(results, m, "inflation")},
     }
     faulty, mean_rank = set().union(*faults.values()), values.rank().mean(axis=1)

@@ -121,7 +121,15 @@ def _evaluate(loaded: Loaded, models: Mapping[str, Harmonizer]) -> dict[str, Tab
         "family_column": options.family_column,
     }
     on_measures = bool(options.contrast or options.clinical)
-    tables = evaluate(cohort, models, level=options.evaluation, all_scans=on_measures, **shared)
+    groups = options.contrast[0] if options.contrast else None
+    tables = evaluate(
+        cohort,
+        models,
+        level=options.evaluation,
+        all_scans=on_measures,
+        group_column=groups,
+        **shared,
+    )
     bootstraps = options.vae_bootstraps
     if bootstraps is None:
         bootstraps = DEFAULT_BOOTSTRAPS[options.evaluation]

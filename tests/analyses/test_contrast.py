@@ -49,7 +49,7 @@ def test_each_model_is_the_regression_that_it_names(cohort, method, adjustment, 
         total=cohort.edges.sum(1), case=1.0 * (cohort.scans.group == "patient")
     )
     weights = 1 / scans.groupby("participant_id").age.transform("size")
-    fit = smf.wls(f"{formula} + age + I(age**2) + sex", scans, weights=weights).fit()
+    fit = smf.wls(f"{formula} + age + I(age**2) + sex + session_id", scans, weights=weights).fit()
     rows = run(cohort).set_index(["method", "adjustment", "term", "measure"])
     row = rows.loc[method, adjustment, term, "total"]
     assert row.estimate == pytest.approx(fit.params[term.replace("group", "case")])
@@ -84,7 +84,7 @@ def test_a_subset_equals_the_cohort_of_those_scans(cohort):
     found = run(cohort, subset="sex=male")
     expected = run(cohort.select((cohort.scans.sex == "M").to_numpy()))
     pd.testing.assert_frame_equal(found.drop(columns="subset"), expected.drop(columns="subset"))
-    assert found.covariates[0] == "age, age^2"
+    assert found.covariates[0] == "age, age^2, visit"
 
 
 def test_scans_of_other_levels_or_without_values_are_left_out(cohort):
@@ -105,7 +105,8 @@ def test_sex_can_be_the_contrast_and_age_can_be_absent(cohort, caplog):
     rows = run(
         replace(cohort, scans=cohort.scans.drop(columns="age")), column="sex", case="M", control="F"
     )
-    assert set(rows.term) == {"group"} and set(rows.covariates) == {"none", "site"}
+    assert set(rows.term) == {"group", "group:time"}
+    assert set(rows.covariates[rows.term == "group"]) == {"visit", "visit, site"}
     assert rows.query("measure == 'total'").p.notna().all()
     assert "does not control for age" in caplog.text
 

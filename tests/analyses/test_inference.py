@@ -9,9 +9,9 @@ from scipy import linalg, stats
 from connharm.analyses.clinical import rank_correlation
 from connharm.analyses.inference import (
     each_measure,
-    mean_interval,
     term_effect,
 )
+from connharm.evaluation.clustered import mean_interval
 
 
 @pytest.fixture

@@ -59,12 +59,13 @@ def test_full_fills_every_column_of_every_table():
     place = cohort.scans.index
     cohort = replace(cohort, scans=cohort.scans.assign(scanner=place % 2, mean_fd=place % 9 / 20))
     tables = evaluated(cohort, level="full")
-    assert list(tables) == list(EVALUATION_TABLES)
+    of_other_designs = ("families", "trajectories", "changes")
+    assert list(tables) == [name for name in EVALUATION_TABLES if name not in of_other_designs]
     for name, rows in tables.items():
         schema, measures = EVALUATION_TABLES[name], measures_of("amount", lengths=True)
         assert list(rows) == [*schema.columns, *filter(measures.__contains__, schema.optional)]
         assert rows.drop(columns="remedy", errors="ignore").notna().any().all(), name
-    assert not skipped(tables)
+    assert skipped(tables) == {"change over time"}
     assert one(tables["heldout"], method="tried", figure="site_auc").folds == 6
     matched = one(tables["edgetests"], method="none", cohort="matched", test="kruskal")
     assert matched.people == 2 * tables["matchedpairs"].value_counts(["site_a", "site_b"]).max()

@@ -18,7 +18,7 @@ FIGURES = """summary sitedetection heldoutgraph ages motion scans projection ma 
     sitemeansmatched edgeeffects edgeeffectsmatched covariance covariancematched grapheffects
     grapheffectsmatched nodeeffects nodeeffectsmatched matched agecat agecatmatched ageedges
     ageedgesmatched distributions distributionedges distributionlevels brainage
-    brainagepredictions contrast contrastage clinical1""".split()  # noqa: SIM905
+    brainagepredictions contrast contrastage contrasttime clinical1""".split()  # noqa: SIM905
 
 
 def labels_in(svg):

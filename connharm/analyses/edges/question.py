@@ -7,9 +7,9 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from connharm.analyses.change import Courses
 from connharm.analyses.contrast import FEWEST_PER_GROUP, cases_and_controls, require_comparable
 from connharm.analyses.inference import (
-    FEWEST_DEGREES_OF_FREEDOM,
     adjusted_rows,
     rows_meeting,
     rows_with,
@@ -19,6 +19,7 @@ from connharm.design import Coding, people_of
 from connharm.design.columns import holds_numbers, levels_of, numbers_of
 from connharm.design.families import families_of
 from connharm.errors import DataError, UsageError, quoted
+from connharm.evaluation.clustered import FEWEST_DEGREES_OF_FREEDOM
 from connharm.stats import basis, residuals
 
 
@@ -89,6 +90,8 @@ class Question:
             rows = cases | controls
         rows &= rows_meeting(scans, subset) & rows_with(scans, [site] if site else [])
         rows, others = adjusted_rows(scans, rows, term.column, preserved)
+        if cases is not None:
+            rows[rows] = Courses.of(scans, rows, cases, site, preserved).at_outset
         families = np.unique(families_of(scans, family_column)[rows], return_inverse=True)[1]
         scans, people = scans[rows], people_of(scans[rows])
         sites = site_indicators(scans, site) if site else np.ones((len(scans), 1))

@@ -176,7 +176,6 @@ def _estimates(
 def _contrast(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
     rows, first = _labelled(rows), rows.iloc[0]
     groups = f"{first['case']} minus {first['control']}"
-    sizes = f"{rows['cases'].max():,.0f} cases and {rows['controls'].max():,.0f} controls."
     terms = {
         "group": ("contrast", f"Group difference: {groups}", "Cohen’s d"),
         "group:age": (
@@ -185,9 +184,17 @@ def _contrast(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
             "Change in d per SD of age",
         ),
     }
+    for unit in rows["time_unit"].dropna()[:1] if "time_unit" in rows else ():
+        title = f"Difference in change per {unit}: {groups}"
+        terms["group:time"] = ("contrasttime", title, f"Change in d per {unit}")
     for term, own in rows.groupby("term", sort=False):
         name, title, label = terms[term]
-        yield _estimates(name, title, sizes, own, "d", label)
+        caption = f"{own['cases'].max():,.0f} cases and {own['controls'].max():,.0f} controls"
+        if term == "group:time":
+            caption += ", each compared with themselves"
+        elif results.has("trajectories"):
+            caption += ", at their first scans"
+        yield _estimates(name, title, f"{caption}.", own, "d", label)
     yield listing(
         results,
         "contrast",
