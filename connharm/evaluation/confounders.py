@@ -12,7 +12,7 @@ from connharm.checks.diagnoses import MOST_LEVELS, is_diagnosis
 from connharm.checks.sites import FEWEST_PEOPLE
 from connharm.cohort import PERSON, SCAN, SESSION
 from connharm.design.columns import level_text
-from connharm.design.demographics import demographic_of
+from connharm.design.demographics import AGE, demographic_of
 from connharm.evaluation.splits import Sample
 from connharm.evaluation.study import Rows, Study
 from connharm.stats import anova, indicators
@@ -41,6 +41,8 @@ def describe_other_columns(study: Study, described: Collection[str], totals: np.
             splits += _divisions(values, sample, totals)
         if not is_number and levels > min(MOST_LEVELS, once.sum() / FEWEST_PEOPLE):
             continue
+        if is_safe_within_people(study, column):
+            continue
         known = once & values.notna().to_numpy()
         values, sites = values[known], sample.site[known]
         if values.nunique() > 1 and len(set(sites)) > 1:
@@ -49,6 +51,14 @@ def describe_other_columns(study: Study, described: Collection[str], totals: np.
             others.append({"column": column, **found, "varies_within_sites": varies})
     tables = {"othercolumns": others, "dividedsites": splits}
     return [(name, pd.DataFrame(rows)) for name, rows in tables.items() if rows]
+
+
+def is_safe_within_people(study: Study, column: str) -> bool:
+    """Whether people are their own controls, and keep their value of the column or only age."""
+    if not study.first_model.absorbs_people:
+        return False
+    values = study.cohort.scans[column].groupby(study.sample.person)
+    return demographic_of(column) == AGE or values.nunique().max() <= 1
 
 
 def association(values: np.ndarray, sample: Sample) -> dict[str, object]:

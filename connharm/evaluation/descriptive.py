@@ -13,7 +13,11 @@ from connharm.design.columns import level_text
 from connharm.design.demographics import AGE, DEMOGRAPHICS, column_if_clear, demographic_of
 from connharm.design.disclosure import summary_of_numbers, with_rare_levels_pooled
 from connharm.design.terms import is_diagnosis_like, parse_condition
-from connharm.evaluation.confounders import association, describe_other_columns
+from connharm.evaluation.confounders import (
+    association,
+    describe_other_columns,
+    is_safe_within_people,
+)
 from connharm.evaluation.splits import Sample, spread_over_sites
 from connharm.evaluation.study import Rows, Study, inside, labelled, skipped
 from connharm.results.table import UNHARMONIZED
@@ -142,15 +146,8 @@ def _columns_of_interest(study: Study) -> dict[str, str]:
         elif name == fitted_on:
             columns[name] = "fitted on"
         elif name in demographics or is_diagnosis(scans[name], study.sample.site):
-            # Where people are their own controls, what stays the same in a person is safe.
-            is_safe = model.absorbs_people and _is_steady(scans[name], study.sample)
-            columns[name] = "own controls" if is_safe else "no"
+            columns[name] = "own controls" if is_safe_within_people(study, name) else "no"
     return {name: how for name, how in columns.items() if scans[name].notna().any()}
-
-
-def _is_steady(values: pd.Series, sample: Sample) -> bool:
-    """Whether a column never changes within a person, or does so only with time, as age does."""
-    return demographic_of(values.name) == AGE or values.groupby(sample.person).nunique().max() <= 1
 
 
 def _values(study: Study, column: str) -> np.ndarray:

@@ -37,6 +37,8 @@ def describe_families(study: Study) -> Rows:
     people = sample[np.unique(sample.person, return_index=True)[1]]
     sizes = np.sort(np.bincount(people.family))[::-1]
     ids_each = pd.Series(ids[ids >= 0]).groupby(sample.person[ids >= 0]).nunique()
+    per_site = sample.by_family.people_per_site
+    with_relatives = per_site[per_site < sample.people_per_site]
     row = {
         "column": study.family_column,
         "people": len(people),
@@ -44,6 +46,7 @@ def describe_families(study: Study) -> Rows:
         "with_relatives": (sizes > 1).sum(),
         "largest": sizes[0],
         "second_largest": sizes[1],
+        "fewest_at_a_site": with_relatives.min() if len(with_relatives) else np.nan,
         "across_sites": (pd.Series(people.site).groupby(people.family).nunique() > 1).sum(),
         "in_two_families": (ids_each > 1).sum(),
     }

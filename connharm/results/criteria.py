@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from connharm.results.table import Frames, records
-from connharm.stats import CHANCE, SIGNIFICANCE
+from connharm.results.table import LOG_RATIO, Frames, records
+from connharm.stats import CHANCE, SIGNIFICANCE, false_discovery_rates
 
 
 class Limits(NamedTuple):
@@ -65,6 +65,8 @@ PREDICTABLE = {"sex_auc": 0.6, "age_r": 0.2}
 # A change of scanner that bends people's course by more than chance is a warning from this share
 # of the change in those who stayed.
 CHANGE_DISTORTED = 0.1
+# And the least departure that counts, where it is relative: density hardly changes in anyone.
+DEPARTURE = Limits(0.001, 0.01)
 # The lead in a preservation figure for which a method that did not win is named.
 KEPT_CLEARLY_MORE = 0.05
 
@@ -175,13 +177,26 @@ class Outcome:
 
 
 def departures(tables: Frames, method: str) -> list[dict[str, Any]]:
-    """The method's rows of the table changes that are beyond chance, the large ones first."""
-    rows = [row for row in records(tables, "changes", method=method) if row["q"] < SIGNIFICANCE]
+    """The method's rows of the table changes that are beyond chance, the gravest first.
+
+    Each measure is judged over its own moves, so that the others cannot hide it.
+    """
+    rows = records(tables, "changes", method=method)
+    tests = pd.DataFrame(rows, columns=["measure", "p"]).groupby("measure")["p"]
+    rates = tests.transform(lambda p: false_discovery_rates(p.to_numpy(float)))
+    rows = [row for row, q in zip(rows, rates, strict=True) if min(q, row["q"]) < SIGNIFICANCE]
+    rows = [row for row in rows if _reaches(row, DEPARTURE.mention)]
     return sorted(rows, key=lambda row: (not is_distorted(row), row["p"]))
 
 
 def is_distorted(departure: Mapping[str, Any]) -> bool:
-    return abs(departure["departure"]) >= CHANGE_DISTORTED * abs(departure["stayed_change"])
+    """Whether it is large, and beyond chance among all measures."""
+    is_large = abs(departure["departure"]) >= CHANGE_DISTORTED * abs(departure["stayed_change"])
+    return is_large and _reaches(departure, DEPARTURE.warning) and departure["q"] < SIGNIFICANCE
+
+
+def _reaches(row: Mapping[str, Any], least: float) -> bool:
+    return row["scale"] != LOG_RATIO or abs(row["departure"]) >= least
 
 
 def confounded_covariates(tables: Frames, table: str = "confounding") -> list[dict[str, Any]]:

@@ -190,14 +190,15 @@ def _changes_over_time(
     for method in methods:
         if rows := criteria.departures(tables, method):
             worst = rows[0]
-            others = f" So it is in {counted(len(rows) - 1, 'more comparison')}." * (len(rows) > 1)
+            is_grave = criteria.is_distorted(worst)
+            verb, more = "depends" if is_grave else "may depend", len(rows) - 1
+            others = f" The same holds in {counted(more, 'more comparison')}." * bool(more)
             text = (
-                f"After {method}, change over time depends on the scanner. "
+                f"After {method}, change over time {verb} on the scanner. "
                 f"{both_changes(worst, words)} ({_p(worst['p'])}).{others} Keep each scan's "
                 "site in your models of change, and check your results in those who stayed."
             )
-            severity = _severity(criteria.is_distorted(worst))
-            yield Finding(severity, "change over time", text, method)
+            yield Finding(_severity(is_grave), "change over time", text, method)
 
 
 def _changed_weights(tables: Frames) -> Iterator[Finding]:
@@ -295,6 +296,13 @@ def _families(tables: Frames) -> Iterator[Finding]:
             text = (
                 f"One value of {column} makes a family of {largest:,} people, which weakens every "
                 "test. If it stands for having no relatives, write n/a in its place."
+            )
+            yield Finding(WARNING, "families", text)
+        if (fewest := row["fewest_at_a_site"]) < criteria.SMALL_SITE.warning:
+            text = (
+                f"A site has only {counted(fewest, 'family', 'families')}, so its effect is hard "
+                "to tell from theirs. Part of what sets them apart is removed, and the checks "
+                "are weak."
             )
             yield Finding(WARNING, "families", text)
         if across:

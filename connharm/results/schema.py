@@ -203,6 +203,7 @@ EVALUATION_TABLES = {
             "with_relatives": "Families of several people.",
             "largest": "The people in the largest family.",
             "second_largest": "Those in the next.",
+            "fewest_at_a_site": "The fewest families at any site that has relatives.",
             "across_sites": "Families whose members had their first scans at several sites.",
             "in_two_families": "People whose scans name several families, which were joined.",
         },

@@ -176,7 +176,7 @@ def _biology(results: Results, outcome: Outcome) -> Answer:
         answer = f"{listed(results.not_found).capitalize()} not preserved", _MIXED
     elif departures:
         answer = "Mostly", _MIXED
-        evidence.append("Change over time depends slightly on the scanner.")
+        evidence.append("Change over time may depend on the scanner.")
     elif all(outcome.figures[name]["sample"] == IN_FIT for name in checks):
         answer = "Not tested on new people", _NEUTRAL
     elif lower := outcome.biology_lower:

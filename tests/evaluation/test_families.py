@@ -86,6 +86,7 @@ def test_twins_give_a_site_away_only_if_they_are_split():
         (NUMBER.groupby(PERSON).transform("first"), "span several sites"),
         (FAMILY.where(FAMILY < "fam-060", "0"), "makes a family of 120 people"),
         (FAMILY.mask(FAMILY.index == PERSON.duplicated().idxmax(), "fam-100"), "several values"),
+        (TABLES["large"], "A site has only"),
         (PERSON, "No two people share"),
     ],
 )
@@ -94,7 +95,7 @@ def test_a_doubtful_column_is_a_warning(families, text):
     found = pick(
         evaluated(cohort, level="none", family_column="family")["findings"], topic="families"
     )
-    assert [text in each for each in found.text[found.severity == "warning"]] == [True]
+    assert sum(text in each for each in found.text[found.severity == "warning"]) == 1
 
 
 @pytest.mark.parametrize(

@@ -81,6 +81,16 @@ def test_the_report_draws_them_and_does_not_say_that_lost_change_was_kept(tmp_pa
         page = render_group(*run.only("summary", "sites").with_tables(changes=changes))
         return text_of(page.html).split("Was biology kept? ")[1]
 
-    assert answer(departure=0.05, q=0.01).startswith("No: see the warning")
-    assert answer(departure=0.005, q=0.01).startswith("Mostly")
-    assert answer(departure=0.05, q=0.3).startswith("Not tested on new people")
+    assert answer(departure=0.05, p=0.01, q=0.01).startswith("No: see the warning")
+    assert answer(departure=0.005, p=0.01, q=0.01).startswith("Mostly")
+    assert answer(departure=0.05, p=0.03, q=0.09).startswith("Mostly")
+    assert answer(departure=0.0002, p=0.01, q=0.01).startswith("Not tested on new people")
+    assert answer(departure=0.05, p=0.1, q=0.3).startswith("Not tested on new people")
+
+
+def test_nothing_needs_preserving_where_people_are_their_own_controls():
+    cohort = simulated(90, 6, travellers=6, site_age_gap=15)
+    cohort = with_columns(cohort, height=cohort.scans.age + 130)
+    tables = evaluated(cohort, GammaGLM(preserve=["participant_id"]), level="none")
+    found = one(tables["findings"], topic="confounding")
+    assert found.severity == "note" and "preserve" not in found.text

@@ -15,6 +15,7 @@ MOST_PEOPLE = 300
 _MOST_STAGES = 4
 _FEWEST_FOR_MEAN = 3
 _LEFT = 0.72
+_LEAST_DPI = 110
 _MEAN: Style = {"linewidth": 2.2, "path_effects": [withStroke(linewidth=3.8, foreground="white")]}
 
 
@@ -27,6 +28,8 @@ def trajectories(
     which is categorical. A scan has a ``name`` to hover over.
     """
     methods, kinds = rows["method"].unique(), rows["kind"].cat.categories
+    # The more panels, the more lines cross in each pixel, and the more an image weighs.
+    canvas.dpi = min(canvas.dpi, max(_LEAST_DPI, 2 * canvas.dpi // len(methods)))
     rows = rows.sort_values("time", kind="stable")
     shown, across = rows["person"].isin(_drawn(rows)), Scale.over(rows["time"])
     alpha = float(np.clip(3 / np.sqrt(rows["person"][shown].nunique()), 0.2, 0.7))

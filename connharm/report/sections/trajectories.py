@@ -5,7 +5,9 @@ from functools import partial
 
 import pandas as pd
 
+from connharm.design.columns import level_text
 from connharm.design.visits import YEAR
+from connharm.report.plots.canvas import COLOURS
 from connharm.report.plots.trajectories import MOST_PEOPLE, trajectories
 from connharm.report.sections.items import Chart, Item, Section, listing
 from connharm.results.changes import change_text, title_of
@@ -47,18 +49,18 @@ def _charts(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
         else "Thick lines with the same slope before and after harmonization.",
         _drawing(results, rows, pd.Categorical(switched, [_STAYED, _SWITCHED])),
     )
-    for row in results.records("contrast")[:1] if "group" in rows else ():
-        levels = rows["group"].str.casefold()
-        names = {str(row[side]).casefold(): str(row[side]) for side in ("control", "case")}
-        if (groups := levels.map(names)).notna().any():
-            yield Chart(
-                "trajectoriesgroups",
-                f"Each person over time, by {row['column']}",
-                f"The same lines, coloured by group. {_MEANS}",
-                "A difference in slope that harmonization leaves as it was, unless the groups "
-                "changed scanner unequally often.",
-                _drawing(results, rows, pd.Categorical(groups, list(names.values()))),
-            )
+    if "group" in rows and rows["group"].notna().any():
+        first = rows.sort_values("time").groupby("participant_id")["group"].transform("first")
+        groups = first.reindex(rows.index).map(level_text, na_action="ignore")
+        commonest = groups.value_counts().index[: len(COLOURS)]
+        yield Chart(
+            "trajectoriesgroups",
+            "Each person over time, by group",
+            f"The lines are coloured by the group at the first scan. {_MEANS}",
+            "A difference in slope that harmonization leaves as it was, unless the groups "
+            "changed scanner unequally often.",
+            _drawing(results, rows, pd.Categorical(groups.where(groups.isin(commonest)))),
+        )
 
 
 def _changes(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
