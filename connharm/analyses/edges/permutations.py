@@ -1,5 +1,6 @@
 """p-values by permutation, a batch at a time. Only counts are kept, so memory does not grow."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -7,7 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from connharm.analyses.edges.regression import Regression
+from connharm.analyses.edges.regression import Permuted, Regression
 from connharm.analyses.edges.subnetworks import enhanced, largest_scores
 from connharm.runtime.blocks import EdgeArray, spans
 from connharm.runtime.parallel import map_tasks
@@ -65,11 +66,17 @@ def permutation_tests(
 
 
 def _with_unit_spread(regression: Regression, columns: Columns, seed: int) -> Columns:
-    """Relatives spread z more on some edges than on others, and paired scans spread it less."""
+    """Relatives spread z more on some edges than on others, and paired scans spread it less.
+
+    Covariates that relatives share take more from the residuals than their number suggests. They
+    take as much from a shuffled term, which therefore corrects the data's own z.
+    """
     batches = _batches(regression, columns, PILOT_PERMUTATIONS, seed, 1)
-    total = sum(map_tasks(partial(_squares, regression, columns), batches), np.zeros(1))
-    scale = np.nan_to_num(ratio(1, np.sqrt(total / PILOT_PERMUTATIONS)))
-    return replace(columns, z=columns.z * scale, gain=columns.gain * scale)
+    sums = map_tasks(partial(_pilot, regression, columns), batches)
+    products, term_left, shuffled = sum(sums, np.zeros((3, len(columns.z))))
+    z = columns.z * np.sqrt(ratio(term_left, products)) / columns.gain
+    gain = np.sqrt(ratio(PILOT_PERMUTATIONS, shuffled))
+    return replace(columns, z=np.nan_to_num(z), gain=np.nan_to_num(gain))
 
 
 Batch = tuple[list[int], int]
@@ -84,20 +91,20 @@ def _batches(
     return [([seed, stream, n], min(size, permutations - n)) for n in range(0, permutations, size)]
 
 
-def _permuted(regression: Regression, columns: Columns, batch: Batch) -> np.ndarray:
-    """z under each permutation of a batch, (permutations, columns)."""
-    seed, count = batch
-    shuffled = regression.shuffled(np.random.default_rng(seed), count)
-    z = np.empty((count, len(columns.z)), np.float32)
-    height = max(len(regressors) for regressors in shuffled) * count
-    for tile in spans(z.shape[1], height, max(TILE_VALUES, NARROWEST_TILE * height)):
-        z[:, tile] = regression.permuted(shuffled, np.asarray(columns.residuals[tile], np.float32))
-    z *= columns.gain.astype(np.float32)
-    return z
+def _tiles(
+    regression: Regression, columns: Columns, shuffled: list[np.ndarray]
+) -> Iterator[tuple[slice, Permuted]]:
+    height = max(len(regressors) for regressors in shuffled) * shuffled[0].shape[1]
+    for tile in spans(len(columns.z), height, max(TILE_VALUES, NARROWEST_TILE * height)):
+        yield tile, regression.permuted(shuffled, np.asarray(columns.residuals[tile], np.float32))
 
 
-def _squares(regression: Regression, columns: Columns, batch: Batch) -> np.ndarray:
-    return squares(_permuted(regression, columns, batch))
+def _pilot(regression: Regression, columns: Columns, batch: Batch) -> np.ndarray:
+    shuffled = regression.shuffled(np.random.default_rng(batch[0]), batch[1])
+    sums = np.full((3, len(columns.z)), regression.term_left(shuffled))
+    for tile, (product, length) in _tiles(regression, columns, shuffled):
+        sums[0, tile], sums[2, tile] = squares(product), squares(product / length)
+    return sums
 
 
 def _tally(
@@ -107,7 +114,10 @@ def _tally(
 
     The fourth row is the sum of its squares.
     """
-    z, seen = _permuted(regression, columns, batch), TIED * np.abs(columns.z)
+    shuffled = regression.shuffled(np.random.default_rng(batch[0]), batch[1])
+    z, seen = np.empty((batch[1], len(columns.z)), np.float32), TIED * np.abs(columns.z)
+    for tile, (product, length) in _tiles(regression, columns, shuffled):
+        z[:, tile] = product / length * columns.gain[tile].astype(np.float32)
     tally = np.zeros((4, len(seen)))
     best = largest_scores(z, columns.first, columns.second, columns.nodes)
     tally[2, : len(scores)] = _reaching(best, TIED * scores)

@@ -28,7 +28,7 @@ from connharm.stats import (
 )
 
 # A slope on ranks depends on the site's range of ages. A site has its own where it can afford them.
-PEOPLE_PER_SLOPE = 7
+FAMILIES_PER_SLOPE = 7
 # An edge that fewer observations have is not tested.
 FEWEST_OBSERVATIONS = 5
 # The least share of a column that a permutation's covariates are taken to leave.
@@ -43,6 +43,16 @@ class Fit(NamedTuple):
     gain: np.ndarray
 
 
+class Permuted(NamedTuple):
+    """The term's product with shuffled residuals, and the length that the covariates leave of them.
+
+    Both are (shuffles, columns). Their ratio, times `Fit.gain`, is z.
+    """
+
+    product: np.ndarray
+    length: np.ndarray
+
+
 @dataclass(frozen=True)
 class _Stratum:
     """The observations of a large site, or of all small ones: they share their slopes.
@@ -55,6 +65,7 @@ class _Stratum:
     sites: np.ndarray
     nuisance: np.ndarray
     root_weights: np.ndarray
+    axes: np.ndarray
     regressors: np.ndarray
 
     @classmethod
@@ -72,23 +83,27 @@ class _Stratum:
         slopes = np.linalg.svd(residuals(axes, levels), full_matrices=False)[0]
         own = residuals(root_weights * term[span, None], axes)
         regressors = np.hstack([own, slopes[:, : axes.shape[1] - levels.shape[1]]]).T
-        return cls(span, members.T, nuisance, root_weights, regressors)
+        return cls(span, members.T, nuisance, root_weights, axes, regressors)
 
     def fit(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The residuals, and the variance of the term's product with them: as is, and permuted."""
+        shares = self._shares(slice(None), self.axes)
+        if not np.isnan(scores).any():
+            left = residuals(self.root_weights * scores, self.axes)
+            variance = shares @ left**2
+            return left, variance, variance
         left, variance = np.zeros(scores.shape), np.zeros(scores.shape[1])
         for rows, columns in complete_parts(scores):
             if rows.any():
-                axes = basis(self.nuisance[rows], self.root_weights[rows])
-                cells = np.s_[:, :] if len(columns) == len(variance) and rows.all() else None
-                cells = cells or np.ix_(rows, columns)
+                axes, cells = (
+                    basis(self.nuisance[rows], self.root_weights[rows]),
+                    np.ix_(rows, columns),
+                )
                 left[cells] = part = residuals(self.root_weights[rows] * scores[cells], axes)
                 variance[columns] = self._shares(rows, axes) @ part**2
-        everyone = np.ones(len(scores), bool)
-        shares = self._shares(everyone, basis(self.nuisance, self.root_weights))
         return left, variance, shares @ left**2
 
-    def _shares(self, rows: np.ndarray, axes: np.ndarray) -> np.ndarray:
+    def _shares(self, rows: np.ndarray | slice, axes: np.ndarray) -> np.ndarray:
         """What each squared residual adds to that variance, if each site has its own spread."""
         own, sites = residuals(self.regressors[0, rows, None], axes)[:, 0], self.sites[:, rows]
         freedom = sites @ (1 - squares(axes.T))
@@ -100,8 +115,9 @@ class Regression:
 
     def __init__(self, question: Question) -> None:
         sites, people, term = question.sites, question.people, question.values
-        sizes = np.bincount(sites[np.unique(codes_of(sites, people), return_index=True)[1]])
-        is_large = sizes >= PEOPLE_PER_SLOPE * question.covariates.shape[1]
+        pairs = codes_of(sites, question.families)
+        sizes = np.bincount(sites[np.unique(pairs, return_index=True)[1]])
+        is_large = sizes >= FAMILIES_PER_SLOPE * question.covariates.shape[1]
         stratum = np.where(is_large[sites], sites, -1)
         self.sites = sites
         self.observations = codes_of(stratum, sites, people, term * question.has_groups)
@@ -121,8 +137,7 @@ class Regression:
         self.is_clustered = len(families) > families.max() + 1
         self.flips = self.shuffles.orbits.max() > sites.max()
         # A site's mean takes one family's worth from its residuals, which a flip does not restore.
-        count = np.bincount(sites[np.unique(codes_of(sites, families), return_index=True)[1]])
-        self._flip_gains = np.sqrt(count / np.maximum(count - 1, 1))[sites]
+        self._flip_gains = np.sqrt(sizes / np.maximum(sizes - 1, 1))[sites]
 
     @property
     def size(self) -> int:
@@ -164,8 +179,14 @@ class Regression:
             results.append(result)
         return results
 
-    def permuted(self, shuffled: list[np.ndarray], left: np.ndarray) -> np.ndarray:
-        """Freedman and Lane's statistic of `Fit.residuals`, before the gain: (count, columns)."""
+    def term_left(self, shuffled: list[np.ndarray]) -> float:
+        """What the covariates leave of the shuffled terms' squares, in units of the term's own."""
+        pairs = zip(self.strata, shuffled, strict=True)
+        left = sum(squares(residuals(moved[0].T, stratum.axes)).sum() for stratum, moved in pairs)
+        return float(ratio(left, sum((s.regressors[0] ** 2).sum() for s in self.strata)))
+
+    def permuted(self, shuffled: list[np.ndarray], left: np.ndarray) -> Permuted:
+        """Refit `Fit.residuals` under each shuffle, as Freedman and Lane do."""
         count = shuffled[0].shape[1]
         product, explained = np.zeros((2, count, len(left)), np.float32)
         for stratum, regressors in zip(self.strata, shuffled, strict=True):
@@ -173,7 +194,7 @@ class Regression:
             product += flat[:count]
             slopes = flat[count:].reshape(-1, count, len(left))
             explained += np.einsum("sij,sij->ij", slopes, slopes)
-        return product / np.sqrt(np.maximum(1 - explained, LEAST_LEFT))
+        return Permuted(product, np.sqrt(np.maximum(1 - explained, LEAST_LEFT)))
 
 
 def normal_scores(values: np.ndarray) -> np.ndarray:
