@@ -16,6 +16,7 @@ PARTS = (
     "added_sites",
     "checks",
     "functional",
+    "where",
     "privacy",
     "scorecard",
     "trials",

@@ -62,10 +62,11 @@ def mean_known(values: np.ndarray | list) -> float:
 def complete_parts(values: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Group the columns by which rows they lack, and yield each group's known rows and columns."""
     known = np.isfinite(values.T)
-    patterns = [line.tobytes() for line in known]
-    for pattern in dict.fromkeys(patterns):
-        columns = np.flatnonzero([other == pattern for other in patterns])
-        yield known[columns[0]], columns
+    alike: dict[bytes, list[int]] = {}
+    for column, pattern in enumerate(np.ascontiguousarray(known)):
+        alike.setdefault(pattern.tobytes(), []).append(column)
+    for columns in alike.values():
+        yield known[columns[0]], np.array(columns)
 
 
 def squares(values: np.ndarray) -> np.ndarray:

@@ -12,17 +12,19 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
+from sklearn.utils.validation import check_is_fitted
 
 from connharm.analyses.edges.permutations import Columns, permutation_tests
-from connharm.analyses.edges.question import Question, Term
+from connharm.analyses.edges.question import Question, Term, blinded
 from connharm.analyses.edges.regression import Fit, Regression
-from connharm.analyses.inference import term_effect
+from connharm.analyses.inference import preserved_columns, term_effect
 from connharm.catalogue import DEFAULT_PERMUTATIONS, FEWEST_PERMUTATIONS
 from connharm.checks.scans import refuse_bad_weights
-from connharm.cohort import edge_nodes, node_count, to_matrices
+from connharm.cohort import edge_nodes, node_count
 from connharm.errors import DataError, UsageError, quoted
 from connharm.graph import counted_once, graph_measures, is_nodal, measures_of
 from connharm.graph.measures import BLOCK_CELLS
+from connharm.methods import Harmonizer
 from connharm.methods.transformer import EdgeTransformer
 from connharm.runtime.blocks import (
     NARROWEST_TILE,
@@ -73,6 +75,7 @@ def compare_edges(
     term: str,
     permutations: int = DEFAULT_PERMUTATIONS,
     seed: int = 0,
+    model: Harmonizer | None = None,
     kind: str = "amount",
     site: str = "site",
     subset: str | None = None,
@@ -96,6 +99,9 @@ def compare_edges(
         ``COLUMN=CASE,CONTROL``, or a column of numbers.
     permutations, seed
         How many random permutations to make, and which.
+    model
+        A fitted harmonizer for ``edges``, which also settles ``kind`` and ``site``. It is applied
+        without knowing the term, since one that knows it can make a difference by itself.
     kind
         What the weights are: ``amount``, ``property``, ``correlation`` or ``signed``.
     site, family_column
@@ -114,6 +120,10 @@ def compare_edges(
     ):
         if not isinstance(number, Integral) or number < least:
             raise UsageError(f"`{name}` must be a whole number from {least} up, not {number!r}.")
+    preserved: list[str] = []
+    if model is not None:
+        check_is_fitted(model, "parameters_")
+        kind, site, preserved = model.kind, model.site, preserved_columns(model)
     weight_kind = WeightKind.named(kind)
     edges, scans = _Input(weight_kind.name).read(edges, covariates)
     nodes = node_count(edges.shape[1])
@@ -123,11 +133,7 @@ def compare_edges(
     if is_one_site := site == "site" and site not in scans:
         logger.warning("There is no column 'site', so all scans are taken to be from one site.")
     question = Question.of(
-        Term.parse(term),
-        scans,
-        None if is_one_site else site,
-        subset=subset,
-        family_column=family_column,
+        Term.parse(term), scans, None if is_one_site else site, preserved, subset, family_column
     )
     if not question.is_answerable:
         raise DataError(
@@ -136,6 +142,8 @@ def compare_edges(
         )
     if not all(map_scan_blocks(weight_kind.allows, edges)):
         refuse_bad_weights(edges, scans, weight_kind)
+    if model is not None:
+        edges = model.transform(edges, covariates=blinded(scans, model, [question]))
     regions = measure_regions(edges, weight_kind, seed, measures)
     return compare(question, edges, regions, weight_kind, names, permutations, seed)
 
@@ -176,8 +184,7 @@ def measure_regions(
 
 
 def _measure_block(kind: WeightKind, names: list[str], seed: int, block: np.ndarray) -> np.ndarray:
-    # Square, since a block of as many scans as edges could pass for one matrix.
-    found = graph_measures(to_matrices(block), kind=kind, seed=seed, measures=names).per_node
+    found = graph_measures(block, kind=kind, seed=seed, measures=names).per_node
     # Rounding keeps equal values tied, in whatever order they were summed.
     return np.stack([found[name] for name in names], 2).reshape(len(block), -1).astype(np.float32)
 

@@ -18,7 +18,7 @@ BATCH_VALUES = 2**23
 SMALLEST_BATCH, LARGEST_BATCH = 16, 128
 TILE_VALUES = 2**18
 NARROWEST_TILE = 256
-PILOT_PERMUTATIONS = 1000
+MOST_PILOTS = 1000
 # Permutations are in single precision. One that ties with the data must count as reaching them.
 TIED = 1 - 1e-4
 # Less work than this is over in seconds, and is not worth a line in the log.
@@ -49,7 +49,7 @@ def permutation_tests(
 ) -> pd.DataFrame:
     """Per column: ``z``, ``p`` and ``p_fwe``, and for edges ``score`` and ``p_network``."""
     if regression.is_clustered:
-        columns = _with_unit_spread(regression, columns, seed)
+        columns = _with_unit_spread(regression, columns, min(permutations, MOST_PILOTS), seed)
     scores = enhanced(columns.z, columns.first, columns.second, columns.nodes)
     is_long = permutations * len(columns.z) * regression.size > LONG_RUN_VALUES
     batches = map_tasks(
@@ -65,17 +65,17 @@ def permutation_tests(
     return tests.assign(p_fwe=p_fwe, score=pd.Series(scores), p_network=p_network)
 
 
-def _with_unit_spread(regression: Regression, columns: Columns, seed: int) -> Columns:
+def _with_unit_spread(regression: Regression, columns: Columns, pilots: int, seed: int) -> Columns:
     """Relatives spread z more on some edges than on others, and paired scans spread it less.
 
     Covariates that relatives share take more from the residuals than their number suggests. They
     take as much from a shuffled term, which therefore corrects the data's own z.
     """
-    batches = _batches(regression, columns, PILOT_PERMUTATIONS, seed, 1)
+    batches = _batches(regression, columns, pilots, seed, 1)
     sums = map_tasks(partial(_pilot, regression, columns), batches)
     products, term_left, shuffled = sum(sums, np.zeros((3, len(columns.z))))
     z = columns.z * np.sqrt(ratio(term_left, products)) / columns.gain
-    gain = np.sqrt(ratio(PILOT_PERMUTATIONS, shuffled))
+    gain = np.sqrt(ratio(pilots, shuffled))
     return replace(columns, z=np.nan_to_num(z), gain=np.nan_to_num(gain))
 
 

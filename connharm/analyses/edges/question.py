@@ -18,8 +18,10 @@ from connharm.analyses.inference import (
 from connharm.design import Coding, people_of
 from connharm.design.columns import holds_numbers, levels_of, numbers_of
 from connharm.design.families import families_of
+from connharm.design.terms import columns_of
 from connharm.errors import DataError, UsageError, quoted
 from connharm.evaluation.clustered import FEWEST_DEGREES_OF_FREEDOM
+from connharm.methods import Harmonizer
 from connharm.stats import basis, residuals
 
 
@@ -54,10 +56,8 @@ class Question:
     ----------
     values
         1 for a case and 0 for a control, or the score over its standard deviation.
-    covariates
-        (scans, p), without the sites.
-    adjusted_for
-        The covariates' terms, and the column of sites.
+    covariates, terms
+        (scans, p), without the sites, and what they are.
     sites, people, families
         Codes from 0.
     """
@@ -67,7 +67,8 @@ class Question:
     rows: np.ndarray
     values: np.ndarray
     covariates: np.ndarray
-    adjusted_for: list[str]
+    terms: list[str]
+    site: str | None
     sites: np.ndarray
     people: np.ndarray
     families: np.ndarray
@@ -101,8 +102,12 @@ class Question:
             require_comparable(str(term), subset, cases[rows], people, families, sites)
             values = cases[rows].astype(float)
         coding = Coding.learn(others[rows], None, np.zeros(len(scans), int))
-        terms, covariates = coding.terms + ([site] if site else []), coding.encode(scans)
-        return cls(term, subset, rows, values, covariates, terms, sites.argmax(1), people, families)
+        design = coding.encode(scans), coding.terms, site, sites.argmax(axis=1), people, families
+        return cls(term, subset, rows, values, *design)
+
+    @property
+    def adjusted_for(self) -> list[str]:
+        return self.terms + ([self.site] if self.site else [])
 
     @property
     def has_groups(self) -> bool:
@@ -128,6 +133,19 @@ class Question:
 
     def has_enough(self, rows: np.ndarray) -> bool:
         return min(self.sizes(rows).values()) >= FEWEST_PER_GROUP
+
+
+def blinded(scans: pd.DataFrame, model: Harmonizer, questions: Sequence[Question]) -> pd.DataFrame:
+    """The scans, made alike in each preserved column that the tests do not adjust for.
+
+    A method that knows the groups maps them differently. Its errors then make them differ, which
+    no permutation of its output can show: on sparse edges, ComBat gave a false finding in a third
+    of studies.
+    """
+    adjusted = set.intersection(*(set(columns_of(question.terms)) for question in questions))
+    held = [name for name in model.coding_.columns if name in scans and name not in adjusted]
+    known = {name: scans[name].dropna().sort_values() for name in held}
+    return scans.assign(**{name: v.iloc[len(v) // 2] for name, v in known.items() if len(v)})
 
 
 def _standard_scores(scans: pd.DataFrame, column: str) -> np.ndarray:

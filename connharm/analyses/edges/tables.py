@@ -2,12 +2,13 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
 from connharm.analyses.edges.comparison import EdgeComparison, compare, measure_regions
-from connharm.analyses.edges.question import Question, Term
+from connharm.analyses.edges.question import Question, Term, blinded
 from connharm.analyses.inference import as_cell, preserved_columns
 from connharm.cohort import Cohort
 from connharm.evaluation.study import Harmonized
@@ -54,10 +55,10 @@ def where(
     """
     first, kind = next(iter(models.values())), cohort.weight_kind
     labels, everyone = cohort.nodes["label"].to_numpy(object), np.arange(len(cohort.scans))
-    results = []
+    blind, results = replace(cohort, scans=blinded(cohort.scans, first, questions)), []
     for method in (UNHARMONIZED, *models):
         logger.info("Testing connections and regions (%s)", method)
-        blocks = Harmonized(cohort, first.mask_, models.get(method)).blocks(_harmonized, everyone)
+        blocks = Harmonized(blind, first.mask_, models.get(method)).blocks(_harmonized, everyone)
         edges = stacked(blocks, like=cohort.edges)
         regions = measure_regions(edges, kind, seed)
         for question in questions:
