@@ -109,6 +109,7 @@ def _alarms(cohort: Cohort, mask: np.ndarray, seed: int) -> dict[str, bool]:
     results = {
         "unharmonized": compare(replace(cohort, edges=cohort.edges * mask)),
         "preserve": compare(cohort, model=preserving),
+        "preserve, as written": compare(_harmonized(cohort, preserving)),
         "fit_on": compare(cohort, model=_fitted(Hurdle(fit_on="group=control"), cohort, mask)),
     }
     return {
@@ -133,7 +134,7 @@ def made_by_harmonizing(cohort: Cohort, draws: int = DRAWS // 2) -> Iterator[Fig
 def _made(cohort: Cohort, seed: int) -> dict[str, bool]:
     cohort = with_random_groups(cohort, seed)
     model = _fitted(ComBat(**PRESERVED), cohort, None)
-    knowing = replace(cohort, edges=model.transform(cohort.edges, covariates=cohort.scans))
+    knowing = _harmonized(cohort, model)
     compare = partial(_compare, permutations=PERMUTATIONS, seed=seed, measures=())
     results = {"knowing": compare(knowing), "blind to": compare(cohort, model=model)}
     return {
@@ -179,6 +180,10 @@ def _found(cohort: Cohort, mask: np.ndarray, is_joined: bool, seed: int) -> dict
 def _fitted(model: Harmonizer, cohort: Cohort, mask: np.ndarray | None) -> Harmonizer:
     model.set_params(accept=list(CHECKS))
     return model.fit(cohort.edges, covariates=cohort.scans, mask=mask)
+
+
+def _harmonized(cohort: Cohort, model: Harmonizer) -> Cohort:
+    return replace(cohort, edges=model.transform(cohort.edges, covariates=cohort.scans))
 
 
 def _compare(cohort: Cohort, **settings):

@@ -1,7 +1,7 @@
 """Differences between cases and controls in the graph measures (Shen et al., 2.8.2)."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import partial
 
@@ -39,7 +39,7 @@ FEWEST_PER_GROUP = 3
 
 
 @dataclass(frozen=True)
-class _Groups:
+class Groups:
     """The scans of cases and controls, with what the models need of each."""
 
     scans: pd.DataFrame
@@ -96,7 +96,8 @@ def contrast(
         The table ``contrast``.
     """
     estimator = next(iter(models.values()))
-    groups = _groups(cohort.scans, estimator, column, case, control, subset, family_column)
+    known = estimator.site, preserved_columns(estimator)
+    groups = groups_of(cohort.scans, *known, column, case, control, subset, family_column)
     if groups.ages is None:
         logger.warning("No column of ages varies here, so the contrast does not control for age.")
     rows = each_method(partial(_test_terms, groups), groups.scans, measures)
@@ -129,21 +130,23 @@ def check_contrast(
     family_column: str | None = None,
 ) -> None:
     """Stop if `contrast` could not run on these scans. The estimator need not be fitted."""
-    _groups(scans, estimator, column, case, control, subset, family_column)
+    known = estimator.site, preserved_columns(estimator)
+    groups_of(scans, *known, column, case, control, subset, family_column)
 
 
-def _groups(
+def groups_of(
     scans: pd.DataFrame,
-    estimator: Harmonizer,
+    site_column: str,
+    preserved: Collection[str],
     column: str,
     case: str,
     control: str,
     subset: str | None,
     family_column: str | None,
-) -> _Groups:
-    cases, controls = cases_and_controls(scans, column, case, control)
-    site_column, moved = estimator.site, motion_column(scans)
-    preserved, families = preserved_columns(estimator), families_of(scans, family_column)
+) -> Groups:
+    """Choose the scans to compare, and code their covariates."""
+    cases, controls = _cases_and_controls(scans, column, case, control)
+    moved, families = motion_column(scans), families_of(scans, family_column)
     rows = (cases | controls) & rows_meeting(scans, subset) & rows_with(scans, [site_column])
     rows, others = adjusted_rows(scans, rows, column, preserved)
     courses = Courses.of(scans, rows, cases, site_column, preserved)
@@ -151,7 +154,7 @@ def _groups(
     rows[rows] = courses.at_outset
     scans, is_case, families = scans[rows], cases[rows], families[rows]
     people, sites = people_of(scans), site_indicators(scans, site_column)
-    require_comparable(f"{column}={case},{control}", subset, is_case, people, families, sites)
+    _require_comparable(f"{column}={case},{control}", subset, is_case, people, families, sites)
     coding = Coding.learn(others[rows], None, np.zeros(len(scans), int))
     age = column_of(scans[coding.columns], AGE)
     ages = None if age is None else numbers_of(scans, age)
@@ -160,7 +163,7 @@ def _groups(
         # Retests all count, but one group may have more of them.
         covariates, terms = np.column_stack([covariates, visits]), [*terms, VISIT]
     motion = None if moved is None else motion_of(scans, moved)
-    return _Groups(
+    return Groups(
         scans,
         is_case,
         people,
@@ -175,7 +178,7 @@ def _groups(
     )
 
 
-def cases_and_controls(
+def _cases_and_controls(
     scans: pd.DataFrame, column: str, case: str, control: str
 ) -> tuple[np.ndarray, np.ndarray]:
     """Mark the scans of each group."""
@@ -188,7 +191,7 @@ def cases_and_controls(
     return cases, controls
 
 
-def require_comparable(
+def _require_comparable(
     term: str,
     subset: str | None,
     is_case: np.ndarray,
@@ -212,7 +215,7 @@ def require_comparable(
         )
 
 
-def _test_terms(groups: _Groups, measures: pd.DataFrame, with_site: bool) -> pd.DataFrame:
+def _test_terms(groups: Groups, measures: pd.DataFrame, with_site: bool) -> pd.DataFrame:
     sites = groups.sites if with_site else groups.sites[:, :0]
     site_terms = [groups.site_column] if with_site else []
     covariates, terms = np.hstack([groups.covariates, sites]), groups.terms + site_terms
@@ -232,7 +235,7 @@ def _test_terms(groups: _Groups, measures: pd.DataFrame, with_site: bool) -> pd.
 
 
 def _given_motion(
-    groups: _Groups, measures: pd.DataFrame, motion: np.ndarray, covariates: np.ndarray
+    groups: Groups, measures: pd.DataFrame, motion: np.ndarray, covariates: np.ndarray
 ) -> pd.DataFrame:
     # A scan without a value for motion counts as one without the measures.
     measures = measures.mul(np.where(np.isnan(motion), np.nan, 1), axis=0)
@@ -242,7 +245,7 @@ def _given_motion(
 
 
 def _test_term(
-    groups: _Groups, measures: pd.DataFrame, term: np.ndarray, covariates: np.ndarray
+    groups: Groups, measures: pd.DataFrame, term: np.ndarray, covariates: np.ndarray
 ) -> pd.DataFrame:
     def test(values: np.ndarray, rows: np.ndarray) -> dict:
         sizes = groups.sizes(rows)

@@ -26,6 +26,10 @@ def repeated(scans, counts):
     return scans.loc[scans.index.repeat(counts)].reset_index(drop=True)
 
 
+def in_sessions(scans):
+    return scans.assign(session_id=scans.groupby("participant_id").cumcount().astype(str))
+
+
 def weights(random, scans, edges):
     """Skewed amounts, with zeros, an effect of age, and sites of unlike level and spread."""
 
@@ -40,7 +44,7 @@ def weights(random, scans, edges):
 
 
 def few_people(random):
-    return people(random, 24, 2)
+    return people(random, 30, 3)
 
 
 def small_sites(random):
@@ -52,9 +56,14 @@ def patients_scanned_more(random):
     return repeated(scans, np.where(scans["group"] == "patient", 3, 1))
 
 
+def patients_retested(random):
+    return in_sessions(patients_scanned_more(random))
+
+
 def unequal_scans(random):
     scans = people(random)
-    return repeated(scans, random.integers(1, np.where(scans["group"] == "patient", 6, 3)))
+    most = np.where(scans["group"] == "patient", 6, 3)
+    return in_sessions(repeated(scans, random.integers(1, most)))
 
 
 def people_who_move(random):
@@ -89,6 +98,7 @@ DESIGNS = {
         few_people,
         small_sites,
         patients_scanned_more,
+        patients_retested,
         unequal_scans,
         people_who_move,
         families,

@@ -7,13 +7,11 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from connharm.analyses.change import Courses
-from connharm.analyses.contrast import FEWEST_PER_GROUP, cases_and_controls, require_comparable
+from connharm.analyses.contrast import FEWEST_PER_GROUP, groups_of
 from connharm.analyses.inference import (
     adjusted_rows,
     rows_meeting,
     rows_with,
-    site_indicators,
 )
 from connharm.design import Coding, people_of
 from connharm.design.columns import holds_numbers, levels_of, numbers_of
@@ -23,6 +21,8 @@ from connharm.errors import DataError, UsageError, quoted
 from connharm.evaluation.clustered import FEWEST_DEGREES_OF_FREEDOM
 from connharm.methods import Harmonizer
 from connharm.stats import basis, residuals
+
+_ONE_SITE = "all scans"
 
 
 @dataclass(frozen=True)
@@ -83,27 +83,23 @@ class Question:
         subset: str | None = None,
         family_column: str | None = None,
     ) -> Question:
-        """Choose the scans and code the covariates as `contrast` does."""
-        if term.case is None or term.control is None:
-            cases, rows = None, rows_with(scans, [term.column])
+        """Groups are chosen and coded as in `contrast`. A score has the same covariates."""
+        scans, place = scans.reset_index(drop=True), site or _ONE_SITE
+        scans = scans if site else scans.assign(**{_ONE_SITE: ""})
+        if term.case is not None and term.control is not None:
+            levels = term.column, term.case, term.control
+            groups = groups_of(scans, place, preserved, *levels, subset, family_column)
+            rows, values = scans.index.isin(groups.scans.index), groups.is_case.astype(float)
+            covariates, terms = groups.covariates, groups.terms
         else:
-            cases, controls = cases_and_controls(scans, term.column, term.case, term.control)
-            rows = cases | controls
-        rows &= rows_meeting(scans, subset) & rows_with(scans, [site] if site else [])
-        rows, others = adjusted_rows(scans, rows, term.column, preserved)
-        if cases is not None:
-            rows[rows] = Courses.of(scans, rows, cases, site, preserved).at_outset
+            rows = rows_with(scans, [term.column, place]) & rows_meeting(scans, subset)
+            rows, others = adjusted_rows(scans, rows, term.column, preserved)
+            values = _standard_scores(scans[rows], term.column)
+            coding = Coding.learn(others[rows], None, np.zeros(len(values), int))
+            covariates, terms = coding.encode(scans[rows]), coding.terms
         families = np.unique(families_of(scans, family_column)[rows], return_inverse=True)[1]
-        scans, people = scans[rows], people_of(scans[rows])
-        sites = site_indicators(scans, site) if site else np.ones((len(scans), 1))
-        if cases is None:
-            values = _standard_scores(scans, term.column)
-        else:
-            require_comparable(str(term), subset, cases[rows], people, families, sites)
-            values = cases[rows].astype(float)
-        coding = Coding.learn(others[rows], None, np.zeros(len(scans), int))
-        design = coding.encode(scans), coding.terms, site, sites.argmax(axis=1), people, families
-        return cls(term, subset, rows, values, *design)
+        units = levels_of(scans[rows], place)[0], people_of(scans[rows]), families
+        return cls(term, subset, rows, values, covariates, terms, site, *units)
 
     @property
     def adjusted_for(self) -> list[str]:

@@ -1,8 +1,9 @@
 """The test statistic: a regression of each site's normal scores on the term and the covariates.
 
 Ranking within sites evens out their spreads and tames skewed weights. An observation is the mean
-score of one person's scans at one site, and in one group. The statistic z is the partial
-correlation with the term, scaled to a variance of 1. It rises with the usual t.
+score of a person's scans at one site: for groups, of those that agree in group and covariates.
+The statistic z is the partial correlation with the term, scaled to a variance of 1. It rises
+with the usual t.
 """
 
 from dataclasses import dataclass
@@ -120,7 +121,8 @@ class Regression:
         is_large = sizes >= FAMILIES_PER_SLOPE * question.covariates.shape[1]
         stratum = np.where(is_large[sites], sites, -1)
         self.sites = sites
-        self.observations = codes_of(stratum, sites, people, term * question.has_groups)
+        apart = (term, *question.covariates.T) if question.has_groups else ()
+        self.observations = codes_of(stratum, sites, people, *apart)
         _, first, scans = np.unique(self.observations, return_index=True, return_counts=True)
         term, covariates = (group_means(a, self.observations) for a in (term, question.covariates))
         if not question.has_groups:
@@ -180,10 +182,18 @@ class Regression:
         return results
 
     def term_left(self, shuffled: list[np.ndarray]) -> float:
-        """What the covariates leave of the shuffled terms' squares, in units of the term's own."""
-        pairs = zip(self.strata, shuffled, strict=True)
-        left = sum(squares(residuals(moved[0].T, stratum.axes)).sum() for stratum, moved in pairs)
-        return float(ratio(left, sum((s.regressors[0] ** 2).sum() for s in self.strata)))
+        """What the covariates leave of the shuffled terms' variances, in units of the term's own.
+
+        That is for values of which half is shared within a family, and half is not.
+        """
+        terms = np.vstack(
+            [
+                s.root_weights * residuals(np.vstack([s.regressors[0], moved[0]]).T, s.axes)
+                for s, moved in zip(self.strata, shuffled, strict=True)
+            ]
+        )
+        variances = squares(terms) + squares(group_sums(terms, self.shuffles.families))
+        return float(ratio(variances[1:].sum(), variances[0]))
 
     def permuted(self, shuffled: list[np.ndarray], left: np.ndarray) -> Permuted:
         """Refit `Fit.residuals` under each shuffle, as Freedman and Lane do."""
