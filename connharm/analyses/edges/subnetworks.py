@@ -16,26 +16,29 @@ HEIGHT = 3
 LOWEST_THRESHOLD = 1.65
 
 
-@kernel()
 def enhanced(z: np.ndarray, first: np.ndarray, second: np.ndarray, nodes: int) -> np.ndarray:
     """The score of each edge, given its statistic and its two nodes."""
-    scores = np.zeros(len(z))
-    for sign in (1, -1):
-        edges, found = _scores(z, sign, first, second, nodes)
-        for place in range(len(edges)):
-            scores[edges[place]] = found[place]
-    return scores
+    return _enhance(z[None].astype(np.float32), first, second, nodes)[1]
+
+
+def largest_scores(z: np.ndarray, first: np.ndarray, second: np.ndarray, nodes: int) -> np.ndarray:
+    """The largest score in each row of ``z``. Columns beyond the edges are passed over."""
+    return _enhance(z, first, second, nodes)[0]
 
 
 @kernel()
-def largest_scores(z: np.ndarray, first: np.ndarray, second: np.ndarray, nodes: int) -> np.ndarray:
-    """The largest score in each row of ``z``. Columns beyond the edges are passed over."""
-    largest = np.zeros(len(z))
+def _enhance(
+    z: np.ndarray, first: np.ndarray, second: np.ndarray, nodes: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The largest score of each row, and that of each edge."""
+    of_rows, of_edges = np.zeros(len(z)), np.zeros(len(first))
     for row in range(len(z)):
-        for sign in (1, -1):
-            for score in _scores(z[row], sign, first, second, nodes)[1]:
-                largest[row] = max(largest[row], score)
-    return largest
+        for sign in range(-1, 2, 2):
+            edges, scores = _scores(z[row], sign, first, second, nodes)
+            for place in range(len(edges)):
+                of_rows[row] = max(of_rows[row], scores[place])
+                of_edges[edges[place]] = max(of_edges[edges[place]], scores[place])
+    return of_rows, of_edges
 
 
 @kernel()
