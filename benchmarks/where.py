@@ -3,6 +3,7 @@
 import logging
 import tracemalloc
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
@@ -18,6 +19,7 @@ from connharm.catalogue import CHECKS
 from connharm.cohort import PERSON, Cohort, edge_nodes
 from connharm.design import people_of
 from connharm.design.terms import DEFAULT_TERMS
+from connharm.errors import DataError
 from connharm.methods import Harmonizer
 from connharm.runtime import parallel
 from connharm.stats import SIGNIFICANCE
@@ -98,8 +100,9 @@ def with_random_groups(cohort: Cohort, seed: int) -> Cohort:
 def false_alarms(cohort: Cohort, draws: int = DRAWS) -> Iterator[Figure]:
     mask = ConsistencyThreshold().mask_of(cohort)
     found = pd.DataFrame(parallel.map_tasks(partial(_alarms, cohort, mask), range(draws)))
-    for name, share in found.mean().items():
-        yield Figure(f"false alarms, {name}", 100 * share, "%", at_most=7, detail=f"{draws} draws.")
+    for name, alarms in found.items():
+        detail = f"{alarms.count()} draws."
+        yield Figure(f"false alarms, {name}", 100 * alarms.mean(), "%", at_most=7, detail=detail)
 
 
 def _alarms(cohort: Cohort, mask: np.ndarray, seed: int) -> dict[str, bool]:
@@ -110,8 +113,11 @@ def _alarms(cohort: Cohort, mask: np.ndarray, seed: int) -> dict[str, bool]:
         "unharmonized": compare(replace(cohort, edges=cohort.edges * mask)),
         "preserve": compare(cohort, model=preserving),
         "preserve, as written": compare(_harmonized(cohort, preserving)),
-        "fit_on": compare(cohort, model=_fitted(Hurdle(fit_on="group=control"), cohort, mask)),
     }
+    # A model of young controls refuses the one patient of 61.
+    with suppress(DataError):
+        on_controls = _fitted(Hurdle(fit_on="group=control"), cohort, mask)
+        results["fit_on"] = compare(cohort, model=on_controls)
     return {
         f"{name}, {family}": p.min() <= SIGNIFICANCE
         for name, result in results.items()
