@@ -23,10 +23,17 @@ _TEST = {
         "from the normal distribution if that gives less."
     ),
 }
+# Where a column holds head motion, for two groups.
+_MOTION = {
+    "d_motion": "d with head motion in the model too, in the scans that have a value.",
+    "q_motion": "q with head motion in the model.",
+    "p_fwe_motion": "p_fwe with head motion in the model.",
+}
 
 WHERE_TABLES = {
     "where": Schema(
-        "The tests of connections, regions and subnetworks: what was asked, and what was found.",
+        "The tests of connections, regions and subnetworks: what was asked, and what was found. "
+        "Each method is applied blind to the scans' groups, so that it cannot make them differ.",
         {
             **_KEY,
             "column": "The column that holds the groups or the score.",
@@ -68,9 +75,11 @@ WHERE_TABLES = {
             ),
             "network": "The number of its subnetwork; missing unless p_network is below 0.05.",
         },
+        optional={**_MOTION, "p_network_motion": "p_network with head motion in the model."},
     ),
     "wherenodes": Schema(
-        "Each measure of each region that could be tested.",
+        "Each measure of each region that could be tested. Its strength or mean weight is of its "
+        "own connections. The other measures also move when its neighbours' connections do.",
         {
             **_KEY,
             "node": "The node's label.",
@@ -82,6 +91,7 @@ WHERE_TABLES = {
                 "sign, reached this one."
             ),
         },
+        optional=_MOTION,
     ),
     "wherenetworks": Schema(
         "The subnetworks: connected sets of connections that have p_network below 0.05 and an "

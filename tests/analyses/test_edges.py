@@ -164,6 +164,15 @@ def test_a_value_that_one_group_often_lacks_is_no_difference(kind):
     assert found.iloc[-1].drop(["node_a", "node_b"]).isna().all()
 
 
+def test_a_difference_that_motion_makes_goes_with_motion_in_the_model():
+    edges, scans = study(120)
+    moved = np.random.default_rng(1).gamma(4, 0.05, 120) + 0.15 * (scans["group"] == "patient")
+    edges *= np.exp(10 * moved.to_numpy()[:, None])
+    found = compare(edges, scans.assign(mean_fd=moved.mask(scans.index < 5)), measures="strength")
+    for rows in (found.edges, found.nodes):
+        assert (rows["p_fwe"] < 0.05).all() and (rows["p_fwe_motion"] > 0.05).all()
+
+
 def test_planted_regions_come_out_on_top():
     simulation = simulate_cohort(nodes=30, repeat_share=0)
     hit, cohort = simulation.biology.patient < 0, simulation.cohort
@@ -267,7 +276,9 @@ def test_bad_input_is_refused_with_its_remedy(settings, error, words):
 def test_the_command_line_tables_what_python_finds(tmp_path):
     cohort, output = small_cohort((24, 20), nodes=8, patient_share=0.5), tmp_path / "out"
     source = study_of(cohort, tmp_path)
-    assert "--contrast" in stops(UsageError.exit_code, source, output, "group", "--permutations", 99)
+    assert "--contrast" in stops(
+        UsageError.exit_code, source, output, "group", "--permutations", 99
+    )
     asked = "--contrast", TERM, "--clinical", "score", "--permutations", 99, "--consistency", 1
     run(source, output, "group", "--evaluation", "none", "--method", "gamma-glm", *asked)
     overview, edges = (read_table(output, name) for name in ("where", "whereedges"))

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from numbers import Integral
@@ -39,6 +39,7 @@ from connharm.weights import SIGNED, WeightKind
 logger = logging.getLogger(__name__)
 
 EFFECT = ["d", "d_low", "d_high"]
+GIVEN_MOTION = ["d", "q", "p_fwe"]
 HUBS = 3
 FIT_BLOCK_VALUES = 2**19
 
@@ -54,6 +55,7 @@ class EdgeComparison:
         ``d_high``. ``p`` is uncorrected, ``q`` its false discovery rate, and ``p_fwe`` is
         corrected for all edges. ``p_network`` is too, but credits an edge with its neighbours'
         evidence: it shows that the subnetwork differs, and not that this edge does.
+        Where a column holds head motion, those that end in ``_motion`` compare groups given that.
     nodes
         A row per region and measure. ``q`` and ``p_fwe`` are corrected for all rows.
     networks
@@ -199,6 +201,26 @@ def compare(
     seed: int,
 ) -> EdgeComparison:
     """`compare_edges`, on input that has been checked."""
+    found = _compare(question, edges, regions, kind, labels, permutations, seed)
+    if (still := question.given_motion()) is None:
+        return found
+    again = _compare(still, edges, regions, kind, labels, permutations, seed)
+    return replace(
+        found,
+        edges=found.edges.join(again.edges[[*GIVEN_MOTION, "p_network"]].add_suffix("_motion")),
+        nodes=found.nodes.join(again.nodes[GIVEN_MOTION].add_suffix("_motion")),
+    )
+
+
+def _compare(
+    question: Question,
+    edges: EdgeArray,
+    regions: Regions,
+    kind: WeightKind,
+    labels: np.ndarray,
+    permutations: int,
+    seed: int,
+) -> EdgeComparison:
     regression, count = Regression(question), edges.shape[1]
 
     def fits(values: EdgeArray, kind: WeightKind) -> Iterator[tuple[Fit, pd.DataFrame]]:
@@ -279,5 +301,6 @@ def _networks(edges: pd.DataFrame, labels: np.ndarray) -> tuple[pd.Series, pd.Da
         direction = "higher" if own["z"].iloc[0] > 0 else "lower"
         sizes, named = (len(own), np.count_nonzero(degrees)), ", ".join(map(str, labels[hubs]))
         rows.append((number, direction, *sizes, named, own["d"].mean(), own["p_network"].min()))
-    columns = ["network", "direction", "edges", "nodes", "hubs", "d_mean", "p_network"]
-    return numbers, pd.DataFrame(rows, columns=columns)
+    types = {"network": int, "direction": str, "edges": int, "nodes": int, "hubs": str}
+    types |= {"d_mean": float, "p_network": float}
+    return numbers, pd.DataFrame(rows, columns=list(types)).astype(types)

@@ -60,6 +60,8 @@ class Question:
         (scans, p), without the sites, and what they are.
     sites, people, families
         Codes from 0.
+    motion
+        Head motion, where groups are compared and a column holds it.
     """
 
     term: Term
@@ -72,6 +74,7 @@ class Question:
     sites: np.ndarray
     people: np.ndarray
     families: np.ndarray
+    motion: np.ndarray | None = None
 
     @classmethod
     def of(
@@ -90,16 +93,28 @@ class Question:
             levels = term.column, term.case, term.control
             groups = groups_of(scans, place, preserved, *levels, subset, family_column)
             rows, values = scans.index.isin(groups.scans.index), groups.is_case.astype(float)
-            covariates, terms = groups.covariates, groups.terms
+            covariates, terms, motion = groups.covariates, groups.terms, groups.motion
         else:
             rows = rows_with(scans, [term.column, place]) & rows_meeting(scans, subset)
             rows, others = adjusted_rows(scans, rows, term.column, preserved)
             values = _standard_scores(scans[rows], term.column)
             coding = Coding.learn(others[rows], None, np.zeros(len(values), int))
-            covariates, terms = coding.encode(scans[rows]), coding.terms
+            covariates, terms, motion = coding.encode(scans[rows]), coding.terms, None
         families = np.unique(families_of(scans, family_column)[rows], return_inverse=True)[1]
         units = levels_of(scans[rows], place)[0], people_of(scans[rows]), families
-        return cls(term, subset, rows, values, covariates, terms, site, *units)
+        return cls(term, subset, rows, values, covariates, terms, site, *units, motion)
+
+    def given_motion(self) -> Question | None:
+        """The question with motion as a covariate, in the scans that have a value for it."""
+        if self.motion is None or not self.has_enough(known := ~np.isnan(self.motion)):
+            return None
+        rows = self.rows.copy()
+        rows[rows] = known
+        codes = self.sites, self.people, self.families
+        sites, people, families = (np.unique(c[known], return_inverse=True)[1] for c in codes)
+        covariates = np.column_stack([self.covariates, self.motion])[known]
+        design = covariates, self.terms, self.site, sites, people, families
+        return Question(self.term, self.subset, rows, self.values[known], *design)
 
     @property
     def adjusted_for(self) -> list[str]:
