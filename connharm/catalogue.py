@@ -71,6 +71,7 @@ CHECKS = {
     "sex": "the sites coded sex differently",
     "missing-codes": "a covariate held what looked like a code for a missing value",
     "diagnosis": "an unprotected diagnosis differed between the sites",
+    "time": "everyone changed scanner at the same visit",
     "failed-scans": "some scans looked like failures",
     "few-people": "the model’s file could give single scans away",
 }

@@ -13,12 +13,13 @@ from sklearn.model_selection import GroupKFold, KFold
 from sklearn.svm import SVR
 
 from connharm.analyses.inference import preserved_columns, rows_meeting, rows_with
-from connharm.checks.sites import FEWEST_PEOPLE, require_site_column
+from connharm.checks.sites import require_site_column
 from connharm.cohort import PERSON, SCAN, Cohort
 from connharm.design import people_of
 from connharm.design.columns import level_text, levels_of, numbers_of
 from connharm.design.demographics import AGE, PER_YEAR, column_of, unit_of
 from connharm.design.families import families_of
+from connharm.design.pairing import FEWEST_PEOPLE
 from connharm.errors import ConnharmError, DataError, UsageError, choices, quoted
 from connharm.evaluation.clustered import mean_interval
 from connharm.evaluation.splits import (
@@ -203,12 +204,12 @@ def split_people(
     family_column: str | None = None,
 ) -> AgeSplit:
     """Halve the training site, and stop if the scans cannot support the analysis."""
-    require_site_column(scans, estimator.site)
-    codes, names = levels_of(scans, estimator.site)
+    require_site_column(scans, estimator.site_column)
+    codes, names = levels_of(scans, estimator.site_column)
     if (site := level_text(site)) not in names:
         raise UsageError(f"`brain_age`: there is no site {site!r}. {choices(site, names)}")
     age = column_of(scans, AGE, preserved_columns(estimator)) or AGE
-    used = rows_with(scans, [age, estimator.site])
+    used = rows_with(scans, [age, estimator.site_column])
     used &= rows_meeting(scans, estimator.fit_on if refit else None)
     ages = np.full(len(scans), np.nan)
     ages[used] = numbers_of(scans[used], age) / PER_YEAR[unit_of(age)]
@@ -362,7 +363,9 @@ def _sites_only(cohort: Cohort, model: Harmonizer, fitted: pd.DataFrame) -> Coho
         if column in cohort.scans
     }
     medians = {name: values.iloc[len(values) // 2] for name, values in known.items() if len(values)}
-    return replace(cohort, scans=pd.DataFrame({model.site: cohort.scans[model.site], **medians}))
+    return replace(
+        cohort, scans=pd.DataFrame({model.site_column: cohort.scans[model.site_column], **medians})
+    )
 
 
 def _train(harmonized: Harmonized, split: AgeSplit, seed: int) -> AgePredictor:

@@ -83,7 +83,9 @@ def clinical(
         logger.warning("There is no column of ages, so the correlations do not control for age.")
 
     def analyse(values: pd.DataFrame, with_site: bool) -> pd.DataFrame:
-        correlate = partial(_correlate, scans, families, values, estimator.site, age, with_site)
+        correlate = partial(
+            _correlate, scans, families, values, estimator.site_column, age, with_site
+        )
         tables = map(correlate, dict.fromkeys(columns))
         return with_q_values(pd.concat(tables, ignore_index=True))
 
@@ -100,7 +102,7 @@ def check_clinical(
     family_column: str | None = None,
 ) -> None:
     """Stop if `clinical` could not run on these scans. The estimator need not be fitted."""
-    rows_with(scans, [estimator.site, *columns])
+    rows_with(scans, [estimator.site_column, *columns])
     chosen = rows_meeting(scans, subset)
     scans, families = scans[chosen], families_of(scans, family_column)[chosen]
     units = "families" if family_column else "people"

@@ -96,7 +96,7 @@ def contrast(
         The table ``contrast``.
     """
     estimator = next(iter(models.values()))
-    known = estimator.site, preserved_columns(estimator)
+    known = estimator.site_column, preserved_columns(estimator)
     groups = groups_of(cohort.scans, *known, column, case, control, subset, family_column)
     if groups.ages is None:
         logger.warning("No column of ages varies here, so the contrast does not control for age.")
@@ -130,7 +130,7 @@ def check_contrast(
     family_column: str | None = None,
 ) -> None:
     """Stop if `contrast` could not run on these scans. The estimator need not be fitted."""
-    known = estimator.site, preserved_columns(estimator)
+    known = estimator.site_column, preserved_columns(estimator)
     groups_of(scans, *known, column, case, control, subset, family_column)
 
 

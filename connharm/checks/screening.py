@@ -22,11 +22,14 @@ from connharm.checks.scans import (
     lone_failures,
     require_weights,
 )
-from connharm.cohort import Cohort, is_triangle
+from connharm.checks.sites import check_time
+from connharm.cohort import PERSON, Cohort, is_triangle
 from connharm.design import Design, people_of, rows_where
 from connharm.design.columns import levels_of, scan_name
+from connharm.design.pairing import travellers
 from connharm.design.ranges import Bounds
 from connharm.design.terms import columns_of
+from connharm.design.visits import follow_up
 from connharm.errors import itemized
 from connharm.weights import SIGNED
 
@@ -120,6 +123,8 @@ class Screening:
 
     def _check_table(self, scans: pd.DataFrame, design: Design) -> Iterator[Failure]:
         yield from check_covariates(scans, design, columns_of(self.terms), self.ranges, self.sexes)
+        if self.purpose != "apply":
+            yield from self._check_time(scans, design)
         if self.protected is None:
             return
         rows = ~np.isin(design.sites, list(self.sites))[design.site]
@@ -131,6 +136,22 @@ class Screening:
             if is_added:
                 counts = with_fitted_people(counts, self.diagnoses, self.fit_on)
             yield from check_balance(counts, self.terms, is_added)
+
+    def _check_time(self, scans: pd.DataFrame, design: Design) -> Iterator[Failure]:
+        design = replace(design, person=people_of(scans))
+        if not travellers(design).any():
+            return
+        rows, times = rows_where(scans, self.fit_on), follow_up(scans, columns_of(self.terms))
+        if self.purpose == "add":
+            # The known sites' scans are harmonized first, and then count as one site.
+            is_known = np.isin(design.sites, list(self.sites))
+            design = replace(
+                design,
+                site=np.where(is_known, is_known.argmax(), range(len(is_known)))[design.site],
+            )
+        own_controls = self.purpose == "add" or PERSON in self.terms
+        design = replace(design[rows], absorbs_people=own_controls)
+        yield from check_time(design, times and times.of(rows))
 
     def _announce(self, failed: dict[int, str], scans: pd.DataFrame) -> list[Failure]:
         names = [scan_name(scans, row) for row in failed]

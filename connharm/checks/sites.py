@@ -8,11 +8,13 @@ from scipy.sparse.csgraph import connected_components
 
 from connharm.checks.failure import Failure
 from connharm.cohort import PERSON, SCAN, SESSION
+from connharm.design import pairing
 from connharm.design.leverage import people_to_bound
 from connharm.design.matrix import Design
+from connharm.design.pairing import FEWEST_PEOPLE, confounded_visits
+from connharm.design.visits import FollowUp
 from connharm.errors import DataError, UsageError, choices, itemized, quoted
 
-FEWEST_PEOPLE = 3
 MOST_SITES = 500
 
 
@@ -84,12 +86,35 @@ def check_disclosure(design: Design) -> Iterator[Failure]:
         )
 
 
-def travellers(design: Design) -> np.ndarray:
-    """Mark the scans of people who were scanned at more than one site."""
-    return np.bincount(design.person, design.person_share).round()[design.person] > 1
+def check_time(design: Design, times: FollowUp | None) -> Iterator[Failure]:
+    """Fail if people changed scanner at one visit, and next to nobody shows the change without."""
+    if times is None or not times.is_longitudinal:
+        return
+    if visits := confounded_visits(design, times):
+        yield Failure(
+            "time",
+            f"Everyone, or all but one or two, changed scanner at visit {visits[0] + 1} (by "
+            f"{times.source!r}), so time and scanner cannot be told apart. Any method would "
+            "remove the true change along with the scanner's effect.",
+            f"Add at least {FEWEST_PEOPLE} people who stayed on one scanner at that visit, or fit "
+            "a model on people who were scanned on both within weeks, and apply that (`model`).",
+            condition="these are travelling subjects whose brains have not changed",
+        )
 
 
-def require_linked_sites(design: Design) -> None:
+def own_controls(
+    everyone: Design, rows: np.ndarray, times: FollowUp | None, fit_on: str | None
+) -> np.ndarray:
+    """Those of the marked scans to compare within people. Stops unless they link all sites."""
+    design, chosen = everyone[rows], rows.copy()
+    travellers = design[pairing.travellers(design)]
+    require_enough_people(travellers, fit_on)
+    _require_linked_sites(travellers)
+    chosen[rows] = pairing.own_controls(design, times and times.of(rows))
+    return chosen
+
+
+def _require_linked_sites(design: Design) -> None:
     """Stop unless travelling subjects link every site to every other, directly or not."""
     visits = np.zeros((design.person.max() + 1, len(design.sites)))
     visits[design.person, design.site] = 1

@@ -101,7 +101,9 @@ class Coding:
         terms = [term for term in terms if term != (Factor(PERSON),)]
         require_columns(scans, (factor.column for term in terms for factor in term))
         coding, blocks, problems = cls(), {}, []
-        kept = {"site": within_groups(design.regressors, design.strata)}
+        strata = design.person if design.absorbs_people else design.site
+        sites = np.eye(len(design.sites))[design.site, 1 : None if design.absorbs_people else 1]
+        kept = {"site": within_groups(sites, strata)}
         for term in terms:
             name = term_name(term)
             constant = {f.column for f in term if not _varies(scans[f.column])}
@@ -116,7 +118,7 @@ class Coding:
             raw = coding._term(scans, term)
             centre, scale = raw.mean(axis=0), raw.std(axis=0)
             scale[scale == 0] = 1
-            block = within_groups((raw - centre) / scale, design.strata)
+            block = within_groups((raw - centre) / scale, strata)
             causes = _determined_by(block, kept)
             if causes is None:
                 kept[name], blocks[term] = block, raw

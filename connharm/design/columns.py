@@ -106,6 +106,13 @@ def levels_of(scans: pd.DataFrame, column: str) -> tuple[np.ndarray, list[str]]:
     return np.array([*(position[text] for text in texts), -1])[codes], levels
 
 
+def combined_sites(parts: Sequence[pd.Series]) -> pd.Series:
+    """A site for each combination of these columns, such as ``Oslo+Prisma``."""
+    first, *others = (part.astype(object).map(level_text, "ignore").astype("str") for part in parts)
+    # Often only the site with two scanners names them.
+    return sum((("+" + other).fillna("") for other in others), first)
+
+
 def refuse_respellings(levels: Iterable[str], column: str) -> None:
     """Stop if two levels differ only in case or spacing."""
     spellings = defaultdict(list)

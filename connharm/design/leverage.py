@@ -25,8 +25,7 @@ def people_to_bound(design: Design, may_lose_terms: bool = False) -> int | None:
     A fit must still preserve its terms, so it may bound only a few, and this is None if they are
     not enough. Where the slopes are a spare, or have a model's to fall back on, any number will do.
     """
-    # Travelling subjects' slopes come from changes within people, and so hold no scan.
-    if design.absorbs_people:
+    if not design.covariates.size:
         return 0
     people = design.people_per_site.sum()
     few = min(FEWEST_SUMMARISED - 1, int(np.ceil(MOST_BOUNDED * people)))

@@ -24,8 +24,10 @@ class Design:
     reference
         The position of the site to map to, or None for the size-weighted pool.
     absorbs_people
-        The scans are those of travelling subjects, who serve as their own controls. Site effects
-        and slopes then come from differences within a person.
+        People serve as their own controls, so site effects come from differences within a person.
+    changes
+        What else changes within people, such as time, (scans, k). It is None unless the design
+        `is_paired`.
     """
 
     sites: tuple[str, ...]
@@ -34,14 +36,36 @@ class Design:
     covariates: np.ndarray
     reference: int | None = None
     absorbs_people: bool = False
+    changes: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.site)
 
     def __getitem__(self, rows: Any) -> Design:
         return replace(
-            self, site=self.site[rows], person=self.person[rows], covariates=self.covariates[rows]
+            self,
+            site=self.site[rows],
+            person=self.person[rows],
+            covariates=self.covariates[rows],
+            changes=None if self.changes is None else self.changes[rows],
         )
+
+    def renumbered(self) -> Design:
+        """The same design with no gaps in its people's codes."""
+        return replace(self, person=np.unique(self.person, return_inverse=True)[1])
+
+    @property
+    def is_paired(self) -> bool:
+        """Whether the fit compares people with themselves, across sites or over time."""
+        return self.changes is not None
+
+    @cached_property
+    def unpaired(self) -> Design:
+        """The same scans as if each were a person's only one, with the changes as covariates."""
+        if self.changes is None:
+            return self
+        covariates = np.hstack([self.covariates, self.changes])
+        return replace(self, covariates=covariates, changes=None, absorbs_people=False)
 
     @cached_property
     def scans_per_site(self) -> np.ndarray:
@@ -55,7 +79,9 @@ class Design:
     @cached_property
     def person_at_site(self) -> np.ndarray:
         """A code from 0 for each pair of a site and a person, in the order of sites."""
-        return np.unique(self.site * (self.person.max() + 1) + self.person, return_inverse=True)[1]
+        return np.unique(
+            self.site * (self.person.max(initial=0) + 1) + self.person, return_inverse=True
+        )[1]
 
     @cached_property
     def person_share(self) -> np.ndarray:
@@ -80,20 +106,3 @@ class Design:
     def grams(self) -> np.ndarray:
         """Each site's sums of products of `centred`, (sites, p, p): what it knows of slopes."""
         return np.array([self.centred[rows].T @ self.centred[rows] for rows in self.site_rows])
-
-    @property
-    def strata(self) -> np.ndarray:
-        """The groups that a regression compares scans within: sites, or travelling subjects."""
-        return self.person if self.absorbs_people else self.site
-
-    @cached_property
-    def regressors(self) -> np.ndarray:
-        """What varies within `strata`: the covariates and, for travelling subjects, the site."""
-        if not self.absorbs_people:
-            return self.covariates
-        return np.hstack([self.covariates, np.eye(len(self.sites))[self.site, 1:]])
-
-    def slopes_and_site_effects(self, coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Split the coefficients of travelling subjects' `regressors`. The first site's are 0."""
-        slopes, effects = np.split(coefficients, [self.covariates.shape[1]])
-        return slopes, np.pad(effects, ((1, 0), (0, 0)))

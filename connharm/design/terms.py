@@ -1,7 +1,7 @@
 """The grammar of preserved terms, and names that mark a diagnosis. Nothing here runs as code."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from itertools import combinations
 
@@ -91,6 +91,12 @@ def _parse_factor(part: str, text: str) -> Factor:
 def columns_of(texts: Iterable[str]) -> list[str]:
     """The columns that these terms read."""
     return list(dict.fromkeys(factor.column for term in parse_terms(texts) for factor in term))
+
+
+def without_columns(texts: Iterable[str], columns: Collection[str]) -> list[str]:
+    """The terms that read none of these columns."""
+    terms = parse_terms(texts)
+    return [term_name(term) for term in terms if not any(f.column in columns for f in term)]
 
 
 def parse_condition(text: str) -> tuple[str, str]:

@@ -54,6 +54,10 @@ class FollowUp(NamedTuple):
     visit: np.ndarray
     is_longitudinal: bool
 
+    def of(self, rows: np.ndarray) -> FollowUp:
+        """The times of some scans, which still count from their people's first."""
+        return self._replace(time=self.time[rows], visit=self.visit[rows])
+
 
 def follow_up(scans: pd.DataFrame, preserved: Collection[str] = ()) -> FollowUp | None:
     """The times by the best column that has them, or None if nobody has scans at several."""

@@ -9,10 +9,10 @@ from scipy import special
 
 from connharm.catalogue import SITE_JOINER
 from connharm.checks.diagnoses import MOST_LEVELS, is_diagnosis
-from connharm.checks.sites import FEWEST_PEOPLE
 from connharm.cohort import PERSON, SCAN, SESSION
 from connharm.design.columns import level_text
 from connharm.design.demographics import AGE, demographic_of
+from connharm.design.pairing import FEWEST_PEOPLE
 from connharm.evaluation.splits import Sample
 from connharm.evaluation.study import Rows, Study
 from connharm.stats import anova, indicators
@@ -25,7 +25,7 @@ _ACQUISITION = re.compile(
 
 def describe_other_columns(study: Study, described: Collection[str], totals: np.ndarray) -> Rows:
     """Look at every column but the ``described`` ones. ``totals`` are the scans' weights."""
-    scans, sample, site = study.cohort.scans, study.sample, study.first_model.site
+    scans, sample, site = study.cohort.scans, study.sample, study.first_model.site_column
     once = sample.one_scan_each(np.ones(len(sample), dtype=bool))
     others: list[dict] = []
     splits: list[dict] = []

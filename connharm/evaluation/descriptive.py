@@ -139,7 +139,7 @@ def _columns_of_interest(study: Study) -> dict[str, str]:
     demographics = [column_if_clear(scans, kind, model.coding_.columns) for kind in DEMOGRAPHICS]
     columns = {}
     for name in scans.columns.difference(
-        [model.site, PERSON, SCAN, study.family_column], sort=False
+        [model.site_column, PERSON, SCAN, study.family_column], sort=False
     ):
         if name in model.coding_.columns:
             columns[name] = "preserved"

@@ -3,8 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from connharm.checks.sites import FEWEST_PEOPLE
 from connharm.design.families import families_of, family_ids
+from connharm.design.pairing import FEWEST_PEOPLE
 from connharm.errors import DataError
 from connharm.evaluation.study import Rows, Study
 from connharm.wording import counted

@@ -183,7 +183,7 @@ def _refitted(study: Study, method: str, sample: Sample, fold: Fold) -> Harmoniz
     """The cohort under a mask and a model that have not seen the fold's held-out people."""
     if not study.refit:
         return study.harmonized(method)
-    scans = study.cohort.scans.assign(**{study.first_model.site: sample.site_names})
+    scans = study.cohort.scans.assign(**{study.first_model.site_column: sample.site_names})
     cohort = replace(study.cohort, scans=scans)
     mask = study.threshold.mask_of(study.cohort, fold.masked)
     if method == UNHARMONIZED:

@@ -68,7 +68,7 @@ def _group_columns(study: Study) -> Iterator[str]:
         *model.coding_.columns,
         *(parse_condition(model.fit_on)[:1] if model.fit_on else ()),
     ]
-    for name in scans.columns.difference([model.site], sort=False):
+    for name in scans.columns.difference([model.site_column], sort=False):
         values = scans[name]
         is_category = not pd.api.types.is_numeric_dtype(values) or values.nunique() == 2
         is_protected_group = name in protected and is_category and not demographic_of(name)

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from connharm.checks.screening import with_failed_scans
-from connharm.checks.sites import FEWEST_PEOPLE
 from connharm.cohort import Cohort
+from connharm.design.pairing import FEWEST_PEOPLE
 from connharm.errors import UsageError, choices, quoted
 from connharm.evaluation.descriptive import describe_cohort, describe_scans
 from connharm.evaluation.distributions import check_consistency_bands, check_distributions
@@ -94,9 +94,9 @@ def evaluate(
     if not models:
         raise UsageError("There is nothing to evaluate. Give at least one fitted model.")
     first = next(iter(models.values()))
-    check_families(cohort.scans, family_column, first.site)
+    check_families(cohort.scans, family_column, first.site_column)
     if cohort.failed is None:
-        cohort = with_failed_scans(cohort, first.site, first.accept)
+        cohort = with_failed_scans(cohort, first.site_column, first.accept)
     sample, results = sample_for(cohort, first, family_column)
     budget = BUDGETS.get(level, BUDGETS["standard"])
     threshold = ConsistencyThreshold.of(consistency)

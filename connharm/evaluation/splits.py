@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import linear_sum_assignment
 
-from connharm.checks.sites import FEWEST_PEOPLE, travellers
 from connharm.cohort import SCAN, SESSION
 from connharm.design import Design, people_of
 from connharm.design.columns import levels_of
 from connharm.design.demographics import ages_of, sexes_of
 from connharm.design.families import families_of
+from connharm.design.pairing import FEWEST_PEOPLE, travellers
 from connharm.design.visits import FollowUp, follow_up
 from connharm.stats import group_sums, indicators
 from connharm.weights import AMOUNT, WeightKind

@@ -137,7 +137,7 @@ def sample_for(
     covariates = np.zeros((len(scans), coded.shape[1]))
     covariates[eligible] = coded
     sample = Sample.of(
-        scans, model.site, eligible, covariates, model.coding_.columns, family_column
+        scans, model.site_column, eligible, covariates, model.coding_.columns, family_column
     )
     if not cohort.weight_kind.is_amount:
         text = (

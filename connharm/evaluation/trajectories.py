@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 import pandas as pd
 
-from connharm.checks.sites import FEWEST_PEOPLE
 from connharm.cohort import PERSON, SCAN
 from connharm.design.columns import level_text
+from connharm.design.pairing import FEWEST_PEOPLE
 from connharm.evaluation.clustered import fit_term, interval
 from connharm.evaluation.splits import Sample
 from connharm.evaluation.study import Rows, Study, labelled, skipped

@@ -96,7 +96,9 @@ def evaluate_vae(
     random, notes = np.random.default_rng(seed), []
     # A saved model may be applied to scans without the column that chose its fitted ones.
     fit_on = model.fit_on if refit else None
-    everyone = sample_of(cohort.scans, model.site, fit_on, model.coding_.columns, family_column)
+    everyone = sample_of(
+        cohort.scans, model.site_column, fit_on, model.coding_.columns, family_column
+    )
     most = BUDGETS["full"].local_efficiency_scans(len(cohort.nodes))
     affordable = spread_over_sites(everyone, most, np.random.default_rng(seed))
     rows = {"vaescans": _per_scan(cohort, everyone, affordable.row, model, seed)}

@@ -20,8 +20,8 @@ from connharm.checks.failure import Failure, enforce
 from connharm.checks.profiles import Baseline, Magnitude, profiles_of
 from connharm.checks.scans import refuse_bad_weights
 from connharm.checks.screening import Purpose, Screening, accepts_all
-from connharm.cohort import PERSON
-from connharm.design import Coding, Design, Ranges, people_of, rows_where
+from connharm.cohort import PERSON, SCAN, SESSION
+from connharm.design import Coding, Design, Ranges, pairing, people_of, rows_where
 from connharm.design.columns import (
     codes_among,
     level_text,
@@ -29,16 +29,19 @@ from connharm.design.columns import (
     refuse_respellings,
     require_columns,
 )
-from connharm.design.demographics import default_terms
+from connharm.design.demographics import default_terms, demographic_of
 from connharm.design.leverage import with_shared_covariates
 from connharm.design.ranges import Outside
-from connharm.design.terms import columns_of, parse_condition
-from connharm.errors import DataError, ModelError, UsageError, choices
+from connharm.design.terms import columns_of, parse_condition, without_columns
+from connharm.design.visits import follow_up
+from connharm.errors import DataError, UsageError, choices, quoted
+from connharm.methods.arrivals import Arrivals
 from connharm.methods.model_file import write_model_file
 from connharm.methods.training_set import EdgeSummary, TrainingSet
 from connharm.methods.transformer import (
     EdgeTransformer,
     as_list,
+    is_target,
     shaped_like,
 )
 from connharm.results.schema import SCHEMAS
@@ -55,6 +58,7 @@ HEADROOM = 2
 # No property is lowered below this share of itself.
 LEAST_KEPT = 0.1
 PER_SITE = "site_"
+UNKNOWN_SITES = ("error", "adapt")
 
 
 class Harmonizer(EdgeTransformer, ABC):
@@ -63,11 +67,12 @@ class Harmonizer(EdgeTransformer, ABC):
     Parameters
     ----------
     site
-        The column of ``covariates`` that names each scan's site.
+        The column of ``covariates`` that names each scan's site, or several, of which each
+        combination is a site.
     preserve
         Biology to keep, such as ``["sex", "spline(age)", "group:age"]``. The default is age, its
-        square and sex, where those columns exist. ``participant_id`` learns from travelling
-        subjects alone, as their own controls.
+        square and sex, where those columns exist. ``participant_id`` learns from differences
+        within people alone, as for travelling subjects. Change over time is kept in any case.
     reference_site
         Map to this site and leave its weights unchanged. The default is the size-weighted pool.
     fit_on
@@ -79,6 +84,9 @@ class Harmonizer(EdgeTransformer, ABC):
     kind
         What the weights are: an ``amount`` such as a streamline count, a ``property`` such as FA,
         a ``correlation``, or any other ``signed`` value. A missing value stays missing.
+    unknown_sites
+        What `transform` does with a site that the model never saw: ``error``, or ``adapt`` to learn
+        it from all the scans that it is given, as `add_sites` would. The model stays as it is.
 
     Attributes
     ----------
@@ -87,6 +95,8 @@ class Harmonizer(EdgeTransformer, ABC):
     mask_, active_
         Per edge: whether it is kept (the others become 0), and whether it is modelled (kept
         edges that were constant in the fit are returned unchanged).
+    changes_
+        The terms that the fit allowed for within people, such as time. Applying needs none of them.
     ranges_
         The fitted range of each numeric covariate. Beyond it, effects are held at its end.
     baseline_, sexes_, diagnoses_
@@ -118,13 +128,14 @@ class Harmonizer(EdgeTransformer, ABC):
 
     def __init__(
         self,
-        site: str = "site",
+        site: str | Sequence[str] = "site",
         preserve: Sequence[str] | None = None,
         reference_site: str | None = None,
         fit_on: str | None = None,
         ignore_columns: Sequence[str] = (),
         accept: Sequence[str] = (),
         kind: str = "amount",
+        unknown_sites: str = "error",
     ) -> None:
         self.site = site
         self.preserve = preserve
@@ -133,6 +144,7 @@ class Harmonizer(EdgeTransformer, ABC):
         self.ignore_columns = ignore_columns
         self.accept = accept
         self.kind = kind
+        self.unknown_sites = unknown_sites
 
     def require_backend(self) -> None:
         """Stop if the fit needs a library or a device that is not there."""
@@ -153,7 +165,11 @@ class Harmonizer(EdgeTransformer, ABC):
 
     @abstractmethod
     def _fit_new_sites(self, data: TrainingSet) -> Parameters:
-        """Learn the ``site_`` rows of the sites in ``data``, given ``parameters_``."""
+        """Learn the ``site_`` rows of the sites in ``data``, given ``parameters_``.
+
+        If the design is paired, its first site is the reference: the same people's scans from the
+        model's own sites, harmonized. The caller drops that row.
+        """
 
     @abstractmethod
     def _adjust(self, edges: np.ndarray, design: Design) -> np.ndarray:
@@ -180,7 +196,7 @@ class Harmonizer(EdgeTransformer, ABC):
         X
             Weights, as (scans, edges) or (scans, nodes, nodes), or ``Cohort.to_frame()``.
         y
-            Not used.
+            What a pipeline predicts. It is only used to keep `transform` from reading it.
         covariates
             A row per scan, with the site, the preserved columns and, where people were scanned
             repeatedly, ``participant_id``.
@@ -193,8 +209,11 @@ class Harmonizer(EdgeTransformer, ABC):
         """
         self.require_kind()
         edges, scans = self._unpack(X, covariates, fitting=True)
+        if self.unknown_sites not in UNKNOWN_SITES:
+            options = choices(self.unknown_sites, UNKNOWN_SITES)
+            raise UsageError(f"`unknown_sites` is {self.unknown_sites!r}. {options}")
         usable = self._screen(edges, scans, "fit", counts=counts)
-        rows, design = self._learn_design(scans, usable)
+        rows, design = self._learn_design(scans, usable, self._unreadable(scans, y))
         self.mask_ = np.ones(edges.shape[1], bool) if mask is None else np.array(mask, bool)
         summary = EdgeSummary.of(edges, scans, rows, design, self.weight_kind)
         self.active_ = self.mask_ & summary.varies
@@ -219,8 +238,38 @@ class Harmonizer(EdgeTransformer, ABC):
         """Harmonize scans of the model's sites, fitted on or not, and return the shape given."""
         check_is_fitted(self, "parameters_")
         edges, scans = self._unpack(X, covariates, fitting=False)
-        self._screen(edges, scans, "apply")
-        return shaped_like(X, covariates, self._harmonized(edges, scans))
+        model = self._adapted(edges, scans) if self.unknown_sites == "adapt" else self
+        model._screen(edges, scans, "apply")
+        return shaped_like(X, covariates, model._harmonized(edges, scans))
+
+    def _adapted(self, edges: EdgeArray, scans: pd.DataFrame) -> Self:
+        """The model with these scans' sites. Any other column could be what is to be predicted."""
+        readable = [self.site_column, PERSON, SESSION, SCAN, *self.coding_.columns]
+        model = copy.copy(self)
+        model.fit_on, model.diagnoses_ = None, {}
+        return model.add_sites(edges, covariates=scans.loc[:, scans.columns.isin(readable)])
+
+    def _unreadable(self, scans: pd.DataFrame, y: Any) -> list[str]:
+        """The preserved columns that are the target ``y``, which `transform` must not read."""
+        adapts = self.unknown_sites == "adapt"
+        if y is None or not (adapts or self.applies_covariates):
+            return []
+        preserved = columns_of(default_terms(scans) if self.terms is None else self.terms)
+        found = [
+            name
+            for name in preserved
+            if name != PERSON and name in scans and is_target(scans[name], y)
+        ]
+        if found and self.terms is not None and not adapts:
+            logger.warning(
+                "%s is both preserved and predicted, so the test scans' weights depend "
+                "on their own answers. Leave it out of `preserve`.",
+                quoted(found),
+            )
+            return []
+        if found:
+            logger.warning("Not preserving %s, since it is to be predicted.", quoted(found))
+        return found
 
     def fit_transform(
         self, X: Any, y: Any = None, *, covariates: pd.DataFrame | None = None, **fit: Any
@@ -251,43 +300,81 @@ class Harmonizer(EdgeTransformer, ABC):
 
         The model itself, and the results of its own sites, do not change. The original scans are
         not needed. ``fit_on`` chooses the scans to learn from, and defaults to the model's own.
-        These also refine the covariates' slopes, and extend their ranges, for the new sites.
+        These also refine the covariates' slopes, and extend their ranges, for the new sites. Where
+        most of a site's people also have scans from known sites here, it is learnt from the pairs.
         """
         check_is_fitted(self, "parameters_")
         edges, scans = self._unpack(X, covariates, fitting=False)
         site, names = self._sites_in(scans)
-        refuse_respellings({*names, *self.sites_}, self.site)
+        refuse_respellings({*names, *self.sites_}, self.site_column)
         new = [name for name in names if name not in self.sites_]
         extended = copy.copy(self)
         if not new:
             return extended
-        if self.absorbs_people:
-            raise ModelError(
-                "This model was learnt from travelling subjects, whose scans it does not hold, so "
-                "a site cannot be added to it. Fit again on all sites' travelling subjects."
-            )
         fit_on = fit_on or self.fit_on
-        position = np.array([new.index(name) if name in new else -1 for name in names])[site]
-        rows = (position >= 0) & self._screen(edges, scans, "add", fit_on)
+        person, is_new = people_of(scans), np.isin(names, new)[site]
+        # The known sites' scans are needed only as links, so otherwise they may lack columns.
+        rows = is_new | np.isin(person[~is_new], person[is_new]).any()
+        rows &= self._screen(edges, scans, "add", fit_on)
         rows[rows] = rows_where(scans[rows], fit_on)
-        fitted = scans[rows]
-        design = Design(tuple(new), position[rows], people_of(fitted), self.coding_.encode(fitted))
-        sites.require_enough_people(design, fit_on)
-        own_sites = np.array(new)[design.site]
+        everyone = Design(tuple(names), site, person, np.empty((len(scans), 0)))
+        times = follow_up(scans, self.coding_.columns)
+        arrivals = Arrivals(edges, scans, everyone, rows, times, fit_on, lengths)
+        while not {*names} <= {*extended.sites_}:
+            if linked := arrivals.linked_to(extended.sites_, self.absorbs_people):
+                extended = extended._with_linked_sites(arrivals, linked)
+            else:
+                extended = extended._with_own_people(arrivals)
+        return extended
+
+    def _with_own_people(self, arrivals: Arrivals) -> Self:
+        """Add sites by taking their people for the same population as the model's."""
+        edges, scans = arrivals.edges, arrivals.scans
+        rows, design = arrivals.first_visits(self.sites_)
+        fitted, extended = scans[rows], copy.copy(self)
+        design = replace(design, covariates=self.coding_.encode(fitted))
         extended.ranges_ = self.ranges_.with_sites(fitted, design)
+        own_sites = np.array(design.sites)[design.site]
         design = replace(design, covariates=extended._held_covariates(fitted, own_sites))
         summary = EdgeSummary.of(edges, scans, rows, design, self.weight_kind)
         # An added site's slopes, less the model's own, would show its oldest or youngest person.
         design = with_shared_covariates(design, may_lose_terms=True)
-        data = TrainingSet.of(edges, scans, rows, design, summary, self.active_, lengths)
-        extended.baseline_ = self.baseline_.with_sites(
-            profiles_of(select(edges, rows, None), design, data.kind)
+        data = TrainingSet.of(edges, scans, rows, design, summary, self.active_, arrivals.lengths)
+        return extended._with_sites(data, select(edges, rows, None))
+
+    def _with_linked_sites(self, arrivals: Arrivals, linked: list[str]) -> Self:
+        """Add sites by mapping them onto the same people's harmonized scans."""
+        rows, design = arrivals.pairs(self.sites_, linked)
+        scans, raw, is_known = (
+            arrivals.scans[rows],
+            select(arrivals.edges, rows, None),
+            design.site == 0,
         )
-        extended.site_counts_ = self.site_counts_ + _site_counts(data, added=True)
+        stand_ins = {
+            self.site_column: scans[self.site_column].astype(object).where(is_known, self.sites_[0])
+        }
+        blocks = map_scan_blocks(
+            self._harmonize_some, raw, self.design_of(scans.assign(**stand_ins)), is_known
+        )
+        lengths = None if arrivals.lengths is None else select(arrivals.lengths, rows, None)
+        edges, rows = stacked(blocks, like=raw), np.ones(len(design), bool)
+        summary = EdgeSummary.of(edges, scans, rows, design, self.weight_kind)
+        data = TrainingSet.of(edges, scans, rows, design, summary, self.active_, lengths)
+        return self._with_sites(data, raw)
+
+    def _harmonize_some(self, block: np.ndarray, design: Design, rows: np.ndarray) -> np.ndarray:
+        return np.where(rows[:, None], self.harmonize_block(block, design), block)
+
+    def _with_sites(self, data: TrainingSet, edges: EdgeArray) -> Self:
+        """A copy that knows the sites of ``data``, whose scans' whole ``edges`` these are."""
+        extended, own = copy.copy(self), slice(int(data.design.is_paired), None)
+        profiles = profiles_of(edges, data.design, data.kind)
+        extended.baseline_ = self.baseline_.with_sites(profiles[own])
+        extended.site_counts_ = self.site_counts_ + _site_counts(data, added=True)[own]
         extended.provenance_ = copy.deepcopy(self.provenance_)
         added = self._fit_new_sites(data)
         extended.parameters_ = {
-            name: np.concatenate([array, added[name]]) if name.startswith(PER_SITE) else array
+            name: np.concatenate([array, added[name][own]]) if name.startswith(PER_SITE) else array
             for name, array in self.parameters_.items()
         }
         return extended
@@ -299,16 +386,17 @@ class Harmonizer(EdgeTransformer, ABC):
         names = self._sites_in(scans)[1]
         accept, fit_on = as_list(self.accept), fit_on or self.fit_on
         if purpose == "fit":
-            sites.require_several_sites(scans, self.site, names)
+            sites.require_several_sites(scans, self.site_column, names)
             terms = default_terms(scans) if self.terms is None else self.terms
             protected = None if self.absorbs_people else self._protected(columns_of(terms))
-            return Screening(self.site, accept, purpose, terms, protected, fit_on)
+            return Screening(self.site_column, accept, purpose, terms, protected, fit_on)
         if purpose == "apply":
             self._site_codes(scans)
         terms = self.coding_.terms * (purpose == "add" or self.applies_covariates)
-        protected = self._protected(self.coding_.columns) if purpose == "add" else None
+        is_guarded = purpose == "add" and not self.absorbs_people
+        protected = self._protected(self.coding_.columns) if is_guarded else None
         known = self.baseline_, self.sites_, self.sexes_, self.ranges_.fitted, self.diagnoses_
-        return Screening(self.site, accept, purpose, terms, protected, fit_on, *known)
+        return Screening(self.site_column, accept, purpose, terms, protected, fit_on, *known)
 
     def site_summary(self) -> Table:
         """A row per site on what the model learnt. A method may add columns."""
@@ -335,6 +423,7 @@ class Harmonizer(EdgeTransformer, ABC):
             "settings": self.settings,
             "coding": asdict(self.coding_),
             "ranges": asdict(self.ranges_),
+            "changes": self.changes_,
             "census": self.site_counts_,
             "diagnoses": self.diagnoses_,
             "is_fraction": self.is_fraction_,
@@ -363,6 +452,7 @@ class Harmonizer(EdgeTransformer, ABC):
         model = cls(**header["settings"])
         model.coding_ = Coding(**header["coding"])
         model.ranges_ = Ranges(**header["ranges"])
+        model.changes_ = header["changes"]
         model.site_counts_ = header["census"]
         model.diagnoses_ = header["diagnoses"]
         model.is_fraction_ = header["is_fraction"]
@@ -433,7 +523,8 @@ class Harmonizer(EdgeTransformer, ABC):
     @property
     def settings(self) -> dict[str, Any]:
         """The parameters without ``accept``, which holds for one cohort and not for the next."""
-        return {name: value for name, value in self.get_params().items() if name != "accept"}
+        settings = {name: value for name, value in self.get_params().items() if name != "accept"}
+        return settings | {"site": self.site_column}
 
     @property
     def sites_(self) -> list[str]:
@@ -448,6 +539,11 @@ class Harmonizer(EdgeTransformer, ABC):
     def terms(self) -> list[str] | None:
         """``preserve`` as a list."""
         return None if self.preserve is None else as_list(self.preserve)
+
+    @property
+    def preserved(self) -> list[str]:
+        """All the terms that the fit kept apart from the site effects."""
+        return [*self.coding_.terms, *self.changes_, *[PERSON] * self.absorbs_people]
 
     @property
     def absorbs_people(self) -> bool:
@@ -478,20 +574,20 @@ class Harmonizer(EdgeTransformer, ABC):
         return screening.run(cohort).usable
 
     def _protected(self, preserved: Sequence[str]) -> set[str]:
-        return {self.site, *preserved, *as_list(self.ignore_columns)}
+        return {self.site_column, *preserved, *as_list(self.ignore_columns)}
 
     def _site_codes(self, scans: pd.DataFrame) -> np.ndarray:
         self._require_sites(scans)
         remedy = "Correct the name, or extend the model to the site (`add_sites`)."
-        return codes_among(scans, self.site, self.sites_, remedy)
+        return codes_among(scans, self.site_column, self.sites_, remedy)
 
     def _require_sites(self, scans: pd.DataFrame) -> None:
-        sites.require_site_column(scans, self.site)
-        require_columns(scans, [self.site])
+        sites.require_site_column(scans, self.site_column)
+        require_columns(scans, [self.site_column])
 
     def _sites_in(self, scans: pd.DataFrame) -> tuple[np.ndarray, list[str]]:
         self._require_sites(scans)
-        return levels_of(scans, self.site)
+        return levels_of(scans, self.site_column)
 
     def _reference_among(self, names: list[str]) -> int | None:
         if self.reference_site is None:
@@ -501,30 +597,45 @@ class Harmonizer(EdgeTransformer, ABC):
             raise UsageError(f"There is no reference site {wanted!r}. {choices(wanted, names)}")
         return names.index(wanted)
 
-    def _learn_design(self, scans: pd.DataFrame, usable: np.ndarray) -> tuple[np.ndarray, Design]:
+    def _learn_design(
+        self, scans: pd.DataFrame, usable: np.ndarray, unreadable: Sequence[str] = ()
+    ) -> tuple[np.ndarray, Design]:
         """Choose and code the scans to fit on, and stop if they cannot support a fit."""
         site, names = self._sites_in(scans)
-        sites.require_several_sites(scans, self.site, names)
+        sites.require_several_sites(scans, self.site_column, names)
         rows = rows_where(scans, self.fit_on) & usable
         reference, absorbs = self._reference_among(names), self.absorbs_people
         everyone = Design(
             tuple(names), site, people_of(scans), np.empty((len(scans), 0)), reference, absorbs
         )
+        times = follow_up(scans, columns_of(self.terms or ()))
         if absorbs:
             require_columns(scans, [PERSON])
-            rows[rows] = sites.travellers(everyone[rows])
+            rows = sites.own_controls(everyone, rows, times, self.fit_on)
         fitted, design = (scans, everyone) if rows.all() else (scans[rows], everyone[rows])
         sites.require_enough_people(design, self.fit_on)
-        if absorbs:
-            design = replace(design, person=people_of(fitted))
-            sites.require_linked_sites(design)
+        design = design.renumbered()
         may_be_constant = parse_condition(self.fit_on)[:1] if self.fit_on else ()
-        self.coding_, coded = Coding.learn_and_encode(fitted, self.terms, design, may_be_constant)
+        terms = self.terms
+        if terms is None and pairing.travellers(design).all():
+            # Everyone's age and sex are the same at their sites, so slopes would only add noise.
+            unreadable = [*unreadable, *filter(demographic_of, scans)]
+        if unreadable:
+            fitted, terms = (
+                fitted.drop(columns=unreadable),
+                terms and without_columns(terms, unreadable),
+            )
+        coding, coded = Coding.learn_and_encode(fitted, terms, design, may_be_constant)
+        design, self.changes_ = pairing.paired(
+            replace(design, covariates=coded), fitted, times and times.of(rows), terms or ()
+        )
+        self.changes_ += coding.terms * absorbs
+        self.coding_ = Coding() if absorbs else coding
         self.ranges_ = Ranges.learn(fitted, self.coding_.quantities)
         protected = self._protected(self.coding_.columns)
         counts = {} if absorbs else diagnoses.people_by_site(fitted, design, protected)
         self.diagnoses_ = diagnoses.totals(counts)
-        return rows, replace(design, covariates=coded)
+        return rows, design
 
 
 class OffsetHarmonizer(Harmonizer):
@@ -535,7 +646,7 @@ class OffsetHarmonizer(Harmonizer):
 
     def __init__(
         self,
-        site: str = "site",
+        site: str | Sequence[str] = "site",
         preserve: Sequence[str] | None = None,
         reference_site: str | None = None,
         fit_on: str | None = None,
@@ -543,8 +654,11 @@ class OffsetHarmonizer(Harmonizer):
         offset: float | None = None,
         accept: Sequence[str] = (),
         kind: str = "amount",
+        unknown_sites: str = "error",
     ) -> None:
-        super().__init__(site, preserve, reference_site, fit_on, ignore_columns, accept, kind)
+        super().__init__(
+            site, preserve, reference_site, fit_on, ignore_columns, accept, kind, unknown_sites
+        )
         self.offset = offset
 
     @property

@@ -15,6 +15,8 @@ import numpy as np
 from connharm.design import Design
 from connharm.design.leverage import with_shared_covariates
 from connharm.methods.base import Harmonizer, OffsetHarmonizer, Parameters
+from connharm.methods.mixed_model import MixedRegression
+from connharm.methods.paired_combat import paired_maps, paired_moments
 from connharm.methods.pooling import Pool, typical
 from connharm.methods.regression import (
     SiteMoments,
@@ -97,7 +99,8 @@ class ComBat(Harmonizer):
 
     def _fit_exactly(self, data: TrainingSet) -> Parameters:
         design, estimable = data.design, data.estimable
-        intercepts, slopes, squares, counts = moments = self._site_moments(data, {})
+        moments = self._site_moments(data, {})
+        intercepts, slopes, squares, counts = moments
         pool = Pool(estimable, design)
         variances = squares / np.maximum(counts, 1)
         rough = {"target": pool.mean(intercepts), "spread": _spread(pool.mean(variances))}
@@ -114,6 +117,10 @@ class ComBat(Harmonizer):
 
     def _fit_new_sites(self, data: TrainingSet) -> Parameters:
         known, data = self.parameters_, self._with_gaps(data)
+        if data.design.is_paired:
+            rows = ComBat._fit_exactly(self, data)
+            shape = len(data.design.sites), *known["slopes"].shape
+            return rows | {"site_slopes": np.zeros(shape)}
         return self._site_parameters(known, data, self._site_moments(data, known))
 
     def _adjust(self, edges: np.ndarray, design: Design) -> np.ndarray:
@@ -148,6 +155,9 @@ class ComBat(Harmonizer):
 
     def _site_moments(self, data: TrainingSet, known: Parameters) -> SiteMoments:
         """The sites in ``data``, whose slopes lean on those of a ``known`` model, if any."""
+        if data.design.is_paired:
+            work = partial(paired_moments, MixedRegression(data.design))
+            return SiteMoments(*map_tiles(work, data.edges, data.estimable))
         regress = site_moments_where_present if self._omits_zeros(known) else site_moments
         work = partial(_regress_tile, regress, data.design, known.get("slope_precision"))
         per_edge = [known["slopes"], known["presence"]] if known else []
@@ -161,19 +171,22 @@ class ComBat(Harmonizer):
         intercepts, slopes, squares, counts = moments
         maps = self._typical_maps(intercepts, shared, estimable, estimable.all(axis=0))
         gain, shift = (np.broadcast_to(each, intercepts.shape).copy() for each in maps)
+        if design.is_paired:
+            scales = data.kind.is_amount and not self.shifts
+            maps = paired_maps(data, estimable, slopes, shared["target"], shared["spread"], scales)
+            gain, shift = np.where(estimable, maps, [gain, shift])
         for site, usable in enumerate(estimable):
             if site == design.reference:
                 gain[site], shift[site] = 1, 0
+            if site == design.reference or design.is_paired:
                 continue
             target, spread = shared["target"][usable], shared["spread"][usable]
             intercept, scans = intercepts[site, usable], counts[site, usable]
             variance = squares[site, usable] / (scans - 1) / spread**2
             variance[variance == 0] = 1
             location, variance = _shrunk((intercept - target) / spread, variance, scans)
-            # Travelling subjects measure the location far better than ComBat's prior assumes.
-            centre = intercept if design.absorbs_people else target + location * spread
             gain[site, usable] = own_gain = variance**-0.5
-            shift[site, usable] = target - centre * own_gain
+            shift[site, usable] = target - (target + location * spread) * own_gain
         return {
             "site_gain": gain,
             "site_shift": shift,

@@ -53,7 +53,7 @@ class ConsistencyThreshold(EdgeTransformer):
         consistency: float = 0.4,
         fit_on: str | None = None,
         rule: str = "shares",
-        site: str = "site",
+        site: str | Sequence[str] = "site",
         accept: Sequence[str] = (),
         kind: str = "amount",
     ) -> None:
@@ -72,8 +72,8 @@ class ConsistencyThreshold(EdgeTransformer):
     def fit(self, X: Any, y: Any = None, *, covariates: pd.DataFrame | None = None) -> Self:
         """Learn the mask from edges, matrices or ``Cohort.to_frame()``."""
         cohort = self._cohort(*self._unpack(X, covariates, fitting=True))
-        if self.site in cohort.scans and cohort.scans[self.site].notna().all():
-            cohort = Screening(self.site, as_list(self.accept)).run(cohort).cohort
+        if (site := self.site_column) in cohort.scans and cohort.scans[site].notna().all():
+            cohort = Screening(site, as_list(self.accept)).run(cohort).cohort
         self.mask_ = self.mask_of(cohort)
         return self
 

@@ -8,8 +8,10 @@ from scipy.linalg import eigh
 from connharm.design import Design
 from connharm.design.leverage import shared_components
 from connharm.errors import LimitError
-from connharm.methods.base import Parameters
+from connharm.methods.base import PER_SITE, Parameters
 from connharm.methods.combat import ComBat, LogComBat, adjusted
+from connharm.methods.mixed_model import MixedRegression
+from connharm.methods.paired_combat import paired_gains
 from connharm.methods.pooling import target_shares
 from connharm.methods.training_set import TrainingSet
 from connharm.runtime.blocks import map_scan_blocks, stacked
@@ -19,7 +21,14 @@ from connharm.stats import group_means, group_sums
 VARIANCE_SHARE = 0.95
 # A scan that has next to none of a component's edges must not get an endless score on it.
 LEAST_COVERAGE = 0.1
-_PER_COMPONENT = ("shared", "score_mean", "score_spread", "site_score_gain", "site_score_shift")
+_PER_COMPONENT = (
+    "shared",
+    "score_mean",
+    "score_spread",
+    "site_score_gain",
+    "site_score_shift",
+    "site_score_move",
+)
 
 
 class CovBat(ComBat):
@@ -44,9 +53,8 @@ class CovBat(ComBat):
 
     def _reduced(self, parameters: Parameters, fitted: int) -> Parameters:
         """Of the other components only the correction of each site's mean stays, as one sum."""
-        shared, pooled = parameters["shared"], parameters["score_mean"]
-        means = (pooled - parameters["site_score_shift"]) / parameters["site_score_gain"]
-        correction = (pooled - means)[:, ~shared] @ parameters["components"][~shared]
+        shared = parameters["shared"]
+        correction = parameters["site_score_move"][:, ~shared] @ parameters["components"][~shared]
         correction *= parameters["scale"] * parameters["site_estimable"]
         return super()._reduced(parameters, fitted) | {
             "site_shift": parameters["site_shift"] + correction,
@@ -66,7 +74,8 @@ class CovBat(ComBat):
         residuals *= _inverse(scale)
         components, scores = _leading_components(residuals)
         design, parameters["components"] = data.design, components
-        means, deviations = _score_moments(scores / _all_coverage(parameters, data), design)
+        covered = scores / _all_coverage(parameters, data)
+        means, deviations = _score_moments(covered, design)
         sizes = design.scans_per_site * (target_shares(design) > 0)
         parameters |= {
             "centre": centre,
@@ -75,13 +84,14 @@ class CovBat(ComBat):
             "score_mean": sizes @ means / sizes.sum(),
             "score_spread": np.sqrt(np.maximum(sizes - 1, 0) @ deviations**2 / sizes.sum()),
         }
-        return parameters | _score_maps(parameters, means, deviations)
+        return parameters | _score_maps(parameters, covered, design)
 
     def _fit_new_sites(self, data: TrainingSet) -> Parameters:
         added, data = super()._fit_new_sites(data), self._with_gaps(data)
+        added = {name: rows for name, rows in added.items() if name.startswith(PER_SITE)}
         scores = _scores(self.parameters_, _all_residuals(self.parameters_ | added, data))
         scores /= _all_coverage(self.parameters_ | added, data)
-        return added | _score_maps(self.parameters_, *_score_moments(scores, data.design))
+        return added | _score_maps(self.parameters_, scores, data.design)
 
     @staticmethod
     def _mapped(parameters: Parameters, values: np.ndarray, design: Design) -> np.ndarray:
@@ -181,7 +191,26 @@ def _score_moments(scores: np.ndarray, design: Design) -> tuple[np.ndarray, np.n
     return means, np.sqrt(squares / (design.scans_per_site[:, None] - 1))
 
 
-def _score_maps(parameters: Parameters, means: np.ndarray, deviations: np.ndarray) -> Parameters:
-    spread = parameters["score_spread"]
+def _score_maps(parameters: Parameters, scores: np.ndarray, design: Design) -> Parameters:
+    if design.is_paired:
+        return _paired_score_maps(scores, design)
+    spread, (means, deviations) = parameters["score_spread"], _score_moments(scores, design)
     gain = np.divide(spread, deviations, out=np.ones_like(means), where=deviations > 1e-6 * spread)
-    return {"site_score_gain": gain, "site_score_shift": parameters["score_mean"] - gain * means}
+    return {
+        "site_score_gain": gain,
+        "site_score_shift": parameters["score_mean"] - gain * means,
+        "site_score_move": parameters["score_mean"] - means,
+    }
+
+
+def _paired_score_maps(scores: np.ndarray, design: Design) -> Parameters:
+    """The pairs have settled where each site lies, so a gain must leave that as it is."""
+    gain = paired_gains(scores, design, np.ones((len(design.sites), scores.shape[1]), bool))
+    if design.reference is not None:
+        gain[design.reference] = 1
+    moved = MixedRegression(design).fit(scores * (gain[design.site] - 1)).intercepts
+    return {
+        "site_score_gain": gain,
+        "site_score_shift": target_shares(design) @ moved - moved,
+        "site_score_move": 0 * gain,
+    }

@@ -5,6 +5,7 @@ Arrays are (sites, edges) unless said otherwise.
 """
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -79,8 +80,19 @@ def shrunk_effects(sites: NoisyValues, target: np.ndarray) -> np.ndarray:
     effects = np.where(usable, sites.values - target, 0)
     noise = np.where(usable, sites.noise, 1)
     centre = _weighted_typical(effects, noise, usable)
-    signal = np.maximum(_weighted_typical((effects - centre) ** 2 - noise, noise, usable), 0)
+    signal = _signal((effects - centre) ** 2 - noise, noise, usable)
     return centre + usable * (effects - centre) * signal / (signal + noise)
+
+
+def _signal(excess: np.ndarray, noise: np.ndarray, usable: np.ndarray) -> np.ndarray:
+    """The effects' variance, as a line in the noise: unsteady edges also differ more by site."""
+    typical_of = partial(_weighted_typical, noise=noise, usable=usable)
+    level, usual = np.maximum(typical_of(excess), 0), typical_of(noise)
+    # The sign is an instrument that a few very noisy edges cannot sway.
+    side = np.sign(noise - usual)
+    side -= typical_of(side)
+    slope = typical_of(side * excess) / np.maximum(typical_of(side * noise), np.finfo(float).tiny)
+    return level + np.clip(slope, 0, level / np.where(usual > 0, usual, 1)) * (noise - usual)
 
 
 def _weighted_typical(values: np.ndarray, noise: np.ndarray, usable: np.ndarray) -> np.ndarray:

@@ -59,8 +59,7 @@ class RegressionFit:
     residuals
         The values less intercepts and slopes, (scans, edges), and 0 where missing.
     error
-        The standard deviation that the regression leaves unexplained, (edges,). For travelling
-        subjects it is that within people, whose own effects stay in the residuals.
+        The standard deviation that the regression leaves unexplained, (edges,).
     """
 
     intercepts: np.ndarray
@@ -71,7 +70,7 @@ class RegressionFit:
 
 
 class Regression:
-    """Least squares with an intercept per site. Travelling subjects also get one each.
+    """Least squares with an intercept per site.
 
     Parameters
     ----------
@@ -84,12 +83,11 @@ class Regression:
     """
 
     def __init__(self, design: Design, weights: np.ndarray, site_variance: float = np.inf) -> None:
-        self.design, self.weights = design, weights
-        self.site_variance = np.inf if design.absorbs_people else site_variance
-        self._within = within_groups(design.regressors, design.strata, weights)
+        self.design, self.weights, self.site_variance = design, weights, site_variance
+        within = within_groups(design.covariates, design.site, weights)
         # What an edge that every scan has would know of the slopes, (p, p).
-        self.precision = self._within.T * weights @ self._within
-        self._one_person = design.regressors.T * weights @ design.regressors / weights.sum()
+        self.precision = within.T * weights @ within
+        self._one_person = design.covariates.T * weights @ design.covariates / weights.sum()
 
     def fit(
         self, values: np.ndarray, present: np.ndarray | None = None, prior: SlopePrior | None = None
@@ -97,33 +95,14 @@ class Regression:
         """Fit ``values``, (scans, edges), which must be 0 where not ``present``."""
         design, weights = self.design, self.weights
         has = np.ones((len(values), 1)) if present is None else np.asarray(present, float)
-        sizes = group_sums(has, design.strata, weights)
-        coefficients = self._solve(values, has, sizes, prior)
-        rest = (values - design.regressors @ coefficients) * has
-        means = group_sums(rest, design.strata, weights) / _positive(sizes)
-        residuals = rest - means[design.strata] * has
-        freedom = np.maximum(sizes - 1, 0).sum(axis=0) - (0 if prior else len(coefficients))
+        sizes = group_sums(has, design.site, weights)
+        slopes = self._solve(values, has, sizes, prior)
+        rest = (values - design.covariates @ slopes) * has
+        means = group_sums(rest, design.site, weights) / _positive(sizes)
+        residuals = rest - means[design.site] * has
+        freedom = np.maximum(sizes - 1, 0).sum(axis=0) - (0 if prior else len(slopes))
         error = np.sqrt(weights @ residuals**2 / np.maximum(freedom, 1) + LEAST_SPREAD**2)
-        if not design.absorbs_people:
-            return RegressionFit(means, sizes, coefficients, residuals, error)
-        slopes, effects = design.slopes_and_site_effects(coefficients)
-        counts = group_sums(has, design.site, weights)
-        intercepts = _intercepts(effects, counts, weights @ values)
-        # A slope within travellers, as of age over some weeks, says nothing of other people.
-        return RegressionFit(
-            intercepts, counts, 0 * slopes, (values - intercepts[design.site]) * has, error
-        )
-
-    def projectors(self) -> tuple[np.ndarray, np.ndarray]:
-        """For travelling subjects: the matrices that take values to intercepts, and to slopes.
-
-        They are (sites, scans) and (p, scans), and serve values of which none is missing.
-        """
-        design, root = self.design, np.sqrt(self.weights)
-        coefficients = np.linalg.pinv(self._within * root[:, None], rtol=1e-10) * root
-        slopes, effects = design.slopes_and_site_effects(coefficients)
-        counts = np.bincount(design.site, self.weights)[:, None]
-        return _intercepts(effects, counts, self.weights), slopes
+        return RegressionFit(means, sizes, slopes, residuals, error)
 
     def site_covariates(self) -> np.ndarray:
         """Each site's weighted mean covariates, (sites, p)."""
@@ -134,23 +113,21 @@ class Regression:
 
         It grows with the site's distance from the mean covariates.
         """
-        if self.design.absorbs_people:
-            return np.zeros(len(self.design.sites))
         centres = self.site_covariates()
         return (centres @ np.linalg.pinv(self.precision + prior_precision) * centres).sum(axis=1)
 
     def _solve(
         self, values: np.ndarray, has: np.ndarray, sizes: np.ndarray, prior: SlopePrior | None
     ) -> np.ndarray:
-        """The coefficients of the design's regressors, (regressors, edges)."""
-        strata, columns = self.design.strata, self.design.regressors
+        """The slopes, (p, edges)."""
+        site, columns = self.design.site, self.design.covariates
         if not (count := columns.shape[1]):
             return np.empty((0, values.shape[1]))
         weighted = columns * self.weights[:, None]
         products = (columns[:, :, None] * weighted[:, None]).reshape(len(columns), -1)
-        x_means = np.array([group_sums(has, strata, x) for x in weighted.T]) / _positive(sizes)
-        y_means = group_sums(values, strata, self.weights) / _positive(sizes)
-        # Sums about the strata's means, and then what the means say, each by its own precision.
+        x_means = np.array([group_sums(has, site, x) for x in weighted.T]) / _positive(sizes)
+        y_means = group_sums(values, site, self.weights) / _positive(sizes)
+        # Sums about the sites' means, and then what the means say, each by its own precision.
         information = (has.T @ products).reshape(-1, count, count) - _products(x_means, sizes)
         scores = weighted.T @ values - (x_means * (sizes * y_means)).sum(axis=1)
         if self.site_variance < np.inf:
@@ -169,7 +146,7 @@ class Regression:
 
 def faint_precision(design: Design) -> np.ndarray:
     """That of a prior which only keeps at 0 the slopes that the scans leave open, (p, p)."""
-    return 1e-4 * np.eye(design.regressors.shape[1])
+    return 1e-4 * np.eye(design.covariates.shape[1])
 
 
 def logs_where_present(weights: np.ndarray) -> np.ndarray:
@@ -190,12 +167,8 @@ def site_moments(
     products = np.empty((len(sizes), design.covariates.shape[1], values.shape[1]))
     for term, covariate in enumerate(design.centred.T):
         products[:, term] = group_sums(values, design.site, covariate)
-    if design.absorbs_people:
-        projectors = Regression(design, np.ones(len(design))).projectors()
-        intercepts, slopes = (projector @ values for projector in projectors)
-    else:
-        slopes = _slopes_from_sums(design.grams, products, estimable, prior)
-        intercepts = means - design.site_means @ slopes
+    slopes = _slopes_from_sums(design.grams, products, estimable, prior)
+    intercepts = means - design.site_means @ slopes
     explained = np.einsum("ie,sie->se", slopes, 2 * products - design.grams @ slopes)
     squares = uncentred - sizes * means**2 - explained
     squares[squares <= NEGLIGIBLE_SQUARES * uncentred] = 0
@@ -234,13 +207,8 @@ def _slopes_from_sums(
     return slopes
 
 
-def _intercepts(effects: np.ndarray, counts: np.ndarray, totals: np.ndarray) -> np.ndarray:
-    """Differences within people leave a constant open. It is set to give the scans' ``totals``."""
-    return effects + (totals - (counts * effects).sum(axis=0)) / _positive(counts.sum(axis=0))
-
-
 def _products(means: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Weighted sums over strata of the products of (p, strata, edges), as (edges, p, p)."""
+    """Weighted sums over sites of the products of (p, sites, edges), as (edges, p, p)."""
     return (means * weights).transpose(2, 0, 1) @ means.transpose(2, 1, 0)
 
 

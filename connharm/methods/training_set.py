@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from connharm.checks.scans import refuse_bad_weights
-from connharm.checks.sites import FEWEST_PEOPLE
 from connharm.design import Design
+from connharm.design.pairing import FEWEST_PEOPLE
 from connharm.errors import DataError
 from connharm.runtime.blocks import EdgeArray, joined, map_edge_blocks, mapped, select
 from connharm.runtime.jit import kernel
@@ -116,9 +116,6 @@ class EdgeSummary:
         sizes = design.scans_per_site[:, None]
         needed = np.clip(ENOUGH_SCANS, LEAST_PRESENCE * sizes, AMPLE_PRESENCE * sizes)
         estimable = (people >= FEWEST_PEOPLE) & (present >= needed)
-        if design.absorbs_people:
-            # Sites are compared through each other, so one that lacks the edge breaks the chain.
-            estimable &= estimable.all(axis=0)
         return cls(
             varies=highest > lowest + 1e-12 * np.abs(lowest),
             largest=kind.sizes(np.array([lowest, highest])).max(axis=0),

@@ -8,8 +8,10 @@ import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
 
+from connharm.catalogue import SITE_JOINER
 from connharm.checks.failure import enforce
 from connharm.checks.scans import check_triangles, refuse_bad_weights
+from connharm.checks.sites import require_site_column
 from connharm.cohort import (
     Cohort,
     is_triangle,
@@ -18,11 +20,13 @@ from connharm.cohort import (
     to_edges,
     to_matrices,
 )
-from connharm.design.columns import scan_name
+from connharm.design.columns import combined_sites, scan_name
 from connharm.errors import DataError, ModelError, UsageError, quoted
 from connharm.runtime.blocks import EdgeArray
 from connharm.runtime.diskarray import DiskArray
 from connharm.weights import AMOUNT, PROPERTY, WeightKind
+
+MOST_CLASSES = 20
 
 
 class EdgeTransformer(TransformerMixin, BaseEstimator):
@@ -31,6 +35,7 @@ class EdgeTransformer(TransformerMixin, BaseEstimator):
     __metadata_request__fit: ClassVar = {"covariates": True}
     __metadata_request__transform: ClassVar = {"covariates": True}
 
+    site: str | Sequence[str]
     accept: Sequence[str]
     kind: str
     n_features_in_: int
@@ -40,6 +45,11 @@ class EdgeTransformer(TransformerMixin, BaseEstimator):
     @property
     def weight_kind(self) -> WeightKind:
         return WeightKind.named(self.kind)
+
+    @property
+    def site_column(self) -> str:
+        """The one column that names the sites, which `_unpack` adds if ``site`` lists several."""
+        return self.site if isinstance(self.site, str) else SITE_JOINER.join(self.site)
 
     def fit_transform(
         self, X: Any, y: Any = None, *, covariates: pd.DataFrame | None = None, **fit: Any
@@ -80,6 +90,13 @@ class EdgeTransformer(TransformerMixin, BaseEstimator):
             raise ModelError(
                 f"The model was fitted on {self.n_features_in_} edges, and these scans have "
                 f"{edges.shape[1]}. Use connectomes of the same atlas."
+            )
+        parts = self.site_column.split(SITE_JOINER)
+        if self.site_column not in scans and any(part in scans for part in parts):
+            for part in parts:
+                require_site_column(scans, part)
+            scans = scans.assign(
+                **{self.site_column: combined_sites([scans[part] for part in parts])}
             )
         return edges, scans
 
@@ -129,6 +146,23 @@ def _labels(values: pd.Index | pd.Series) -> list[str]:
 
 def as_list(names: str | Sequence[str]) -> list[str]:
     return names.split() if isinstance(names, str) else list(names)
+
+
+def is_target(column: pd.Series, y: Any) -> bool:
+    """Whether a column is one of the targets in ``y``: as it is, rescaled or relabelled."""
+    targets = pd.DataFrame(np.asarray(y).reshape(len(column), -1)).infer_objects()
+    return any(_is_same(column, target) for _, target in targets.items())
+
+
+def _is_same(*columns: pd.Series) -> bool:
+    """Numbers must also keep their order, since any two columns of distinct ones match."""
+    first, second = (pd.factorize(column)[0] for column in columns)
+    if not np.array_equal(first, second) or first.max() < 1:
+        return False
+    if first.max() < MOST_CLASSES and len(first) > 2 * (first.max() + 1):
+        return True
+    ranks, others = (column.rank() for column in columns)
+    return abs(ranks.corr(others)) > 1 - 1e-12
 
 
 def is_joint_frame(X: Any, covariates: Any) -> bool:

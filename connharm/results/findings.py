@@ -40,7 +40,8 @@ class Finding(NamedTuple):
 class _Model(Protocol):
     """What the findings ask of a fitted harmonizer."""
 
-    site: str
+    @property
+    def site_column(self) -> str: ...
 
     def site_summary(self) -> Table: ...
     def findings(self) -> list[str]: ...
@@ -61,7 +62,7 @@ def find(
         *_families(tables),
         *_motion(tables),
         *_other_columns(tables),
-        *_divided_sites(tables, next(iter(models.values())).site),
+        *_divided_sites(tables, next(iter(models.values())).site_column),
         *_sites(tables, models),
         *_models(tables, models),
         *_outliers(tables, words),

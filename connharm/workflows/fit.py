@@ -100,7 +100,7 @@ def load_and_fit(
     options = plan.options
     if saved is None:
         names = _methods_for(plan, names)
-    site = saved.site if saved is not None else options.site_column or DEFAULT_SITE_COLUMN
+    site = saved.site_column if saved is not None else options.site_column or DEFAULT_SITE_COLUMN
     covariates = plan.covariates(columns_named(options, saved), site)
     require_site_column(covariates, site)
     needed = columns_needed(options, saved, covariates)
@@ -139,7 +139,7 @@ def fit_models(loaded: Loaded, names: list[str]) -> tuple[Loaded, dict[str, Harm
         model.design_of(cohort.scans)  # Scans outside --fit-on may have a level that it lacks.
         model.provenance_ = provenance(loaded, masking, dict.fromkeys(model.sites_, fit_id))
         model.provenance_["not_found"] = not_found
-    logger.info("Sites: %s. Preserved: %s.", quoted(model.sites_), quoted(model.coding_.terms))
+    logger.info("Sites: %s. Preserved: %s.", quoted(model.sites_), quoted(model.preserved))
     return loaded, models
 
 
@@ -153,7 +153,7 @@ def prepare_saved(model: Harmonizer, loaded: Loaded) -> Harmonizer:
         )
         added = [site for site in model.sites_ if site not in known]
         logger.info("Sites added to the model: %s", quoted(added))
-        if familiar := sorted(set(cohort.scans[model.site]) & set(known)):
+        if familiar := sorted(set(cohort.scans[model.site_column]) & set(known)):
             logger.warning(
                 "The model already has %s, so these scans get its stored correction. "
                 "If yours is another scanner, give it another name.",
@@ -196,7 +196,7 @@ def columns_needed(options: Options, saved: Harmonizer | None, scans: pd.DataFra
     if saved is not None and not options.add_sites:
         return columns_to_apply(saved)
     if saved is not None:
-        columns = [saved.site, *saved.coding_.columns]
+        columns = [saved.site_column, *saved.coding_.columns]
         conditions = [options.fit_on or saved.fit_on]
     else:
         terms = default_terms(scans) if options.preserve is None else options.preserve

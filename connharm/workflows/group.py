@@ -91,7 +91,7 @@ def _check_analyses(loaded: Loaded, model: Harmonizer) -> None:
     """Stop now if an analysis could not run later."""
     options, scans = loaded.plan.options, loaded.cohort.scans
     family = options.family_column
-    check_families(scans, family, model.site)
+    check_families(scans, family, model.site_column)
     if options.brain_age is not None:
         from connharm.analyses.brain_age import check_brain_age
 

@@ -79,7 +79,7 @@ def _load(plan: Plan, model: Harmonizer | None, workspace: Workspace) -> Loaded:
     if model is None:
         covariates = plan.covariates([]) if plan.settings.columns else plan.identities()
         return load(plan, covariates, [], workspace, raw=True)
-    covariates = plan.covariates(model.coding_.columns, model.site)
+    covariates = plan.covariates(model.coding_.columns, model.site_column)
     loaded = load(plan, covariates, columns_to_apply(model), workspace, raw=True)
     return checked_against(model, loaded)
 

@@ -24,6 +24,7 @@ from connharm.bids.weight_kinds import WeightKindError
 from connharm.catalogue import SITE_JOINER
 from connharm.checks.sites import require_site_column
 from connharm.cohort import SCAN
+from connharm.design.columns import combined_sites
 from connharm.errors import (
     DataError,
     ModelError,
@@ -105,9 +106,8 @@ class Plan:
         )
         for part, other in [(first, table), *others] * bool(others):
             require_site_column(other, part)
-        # Often only the site with two scanners names them.
-        endings = (("+" + other[part]).fillna("") for part, other in others)
-        return table.assign(**{site: sum(endings, table[first])}) if others else table
+        parts = [table[first], *(other[part] for part, other in others)]
+        return table.assign(**{site: combined_sites(parts)}) if others else table
 
     def unscanned(self, site: str) -> dict[str, str]:
         """The people whom a table lists in vain, where all people were asked for."""

@@ -82,8 +82,8 @@ def run_record(loaded: Loaded, models: Mapping[str, Harmonizer]) -> dict[str, An
         },
         "settings": {
             **mask_settings(model),
-            "site_column": model.site,
-            "preserve": [*model.coding_.terms, *[PERSON] * model.absorbs_people],
+            "site_column": model.site_column,
+            "preserve": model.preserved,
             "not_found": model.provenance_.get("not_found", []),
             "fit_on": options.fit_on or model.fit_on,
             "reference_site": model.reference_site,

@@ -45,7 +45,7 @@ def open_model(options: Options) -> Harmonizer | None:
     made = {**settings, "method": model.name, "preserve": preserved, **mask_settings(model)}
     require_agreement(given, made)
     local = {
-        "site": options.site_column or model.site,
+        "site": options.site_column or model.site_column,
         "ignore_columns": sorted({*model.ignore_columns, *options.ignore_column}),
         "device": options.device,
         # The run checks its scans once, in `checked_against`.
@@ -73,7 +73,7 @@ def _terms(texts: Sequence[str]) -> list[str]:
 
 
 def columns_to_apply(model: Harmonizer) -> list[str]:
-    return [model.site, *(model.coding_.columns if model.applies_covariates else ())]
+    return [model.site_column, *(model.coding_.columns if model.applies_covariates else ())]
 
 
 def checked_against(model: Harmonizer, loaded: Loaded) -> Loaded:

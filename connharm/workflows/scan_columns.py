@@ -37,7 +37,7 @@ class ScanColumns:
             *columns_named(plan.options, model),
             *plan.settings.columns,
         ]
-        self._site = model.site
+        self._site = model.site_column
         self._used = [
             name
             for name in self._scans

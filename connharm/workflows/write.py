@@ -135,7 +135,7 @@ def harmonized_sidecars(store: MatrixStore, loaded: Loaded, model: Harmonizer) -
     scans, extension = loaded.cohort.scans, loaded.plan.settings.output_format
     shared = shared_fields(loaded, f"Connectome, harmonized with {model.name}.")
     shared |= method_fields(model)
-    columns = [column for column in (model.site, *model.coding_.columns) if column in scans]
+    columns = [column for column in (model.site_column, *model.coding_.columns) if column in scans]
     rows = zip(loaded.scans, loaded.digests, scans[columns].to_numpy(object).tolist(), strict=True)
     return [
         shared
@@ -152,7 +152,7 @@ def harmonized_sidecars(store: MatrixStore, loaded: Loaded, model: Harmonizer) -
 
 def method_fields(model: Harmonizer) -> Sidecar:
     """The method and the settings that decide its results."""
-    local = ("site", "ignore_columns", "accept", "kind", "device")
+    local = ("site", "ignore_columns", "accept", "kind", "device", "unknown_sites")
     settings = {name: value for name, value in model.get_params().items() if name not in local}
     if model.preserve is None:
         settings["preserve"] = model.coding_.terms

@@ -1,6 +1,5 @@
 """A site that is added to a saved model is harmonized about as well as by a joint fit."""
 
-import numpy as np
 import pytest
 
 import connharm
@@ -37,9 +36,8 @@ def test_a_known_site_in_another_spelling_is_not_added():
         model.add_sites(new.edges, covariates=new.scans.assign(site="a"))
 
 
-def test_a_model_of_travelling_subjects_cannot_be_extended():
+def test_a_model_of_travelling_subjects_needs_travellers_to_add_a_site():
     old, new = split(small_cohort(travellers=8))
     model = connharm.GammaGLM(preserve=["participant_id"]).fit(old.edges, covariates=old.scans)
-    with pytest.raises(ModelError, match="travelling subjects"):
+    with pytest.raises(ModelError, match="also scanned at a site that it knows"):
         model.add_sites(new.edges, covariates=new.scans)
-    assert np.isfinite(model.transform(old.edges, covariates=old.scans)).all()

@@ -83,15 +83,21 @@ def test_a_thin_site_has_no_say_in_the_other_sites_factors():
     np.testing.assert_allclose(log_factors(model)[:2, 0], expected, atol=1e-7)
 
 
-def test_travelling_subjects_match_a_level_for_each_person():
-    cohort = small_cohort((8, 8, 8), nodes=6, travellers=24, sparsity=0)
-    cohort = cohort.select(np.random.default_rng(0).random(len(cohort.scans)) < 0.8)
-    model = connharm.GammaGLM(offset=OFFSET, reference_site="A", preserve=["participant_id", "sex"])
-    model.fit(cohort.edges, covariates=cohort.scans)
-    people = pd.get_dummies(cohort.scans["participant_id"], drop_first=True)
-    for edge, weights in enumerate(cohort.edges.T):
-        expected = statsmodels_levels(weights, regressors(cohort.scans, people), 3)
-        np.testing.assert_allclose(log_factors(model)[:, edge], expected, atol=1e-7)
+def test_travelling_subjects_match_estimating_equations_where_sites_differ_greatly():
+    cohort = small_cohort((40, 40, 40), nodes=8, travellers=120, sparsity=0)
+    cohort = cohort.select(np.random.default_rng(0).random(len(cohort.scans)) < 0.7)
+    scans, site = cohort.scans, pd.factorize(cohort.scans["site"], sort=True)[0]
+    edges = cohort.edges * np.random.default_rng(1).lognormal(0, 1.5, (3, 28))[site]
+    model = connharm.GammaGLM(offset=OFFSET, reference_site="A", preserve=[], accept=["node-order"])
+    model.fit(edges, covariates=scans[["participant_id", "site"]])
+    family, errors = sm.families.Gamma(sm.families.links.Log()), []
+    for found, weights in zip(log_factors(model).T, edges.T, strict=True):
+        alone = statsmodels_levels(weights, np.eye(3)[site], 3)
+        arguments = weights + OFFSET, np.eye(3)[site], scans["participant_id"]
+        paired = sm.GEE(*arguments, family=family, cov_struct=sm.cov_struct.Exchangeable()).fit()
+        errors.append(np.array([found, alone]) - paired.params + paired.params[0])
+    ours, unpaired = np.sqrt(np.mean(np.square(errors), axis=(0, 2)))
+    assert ours < 0.01 and ours < 0.3 * unpaired
 
 
 def test_recovers_the_simulators_site_factors():

@@ -82,20 +82,6 @@ def test_random_sites_get_generalized_least_squares(site_variance, absent):
         assert fit.slopes[:, edge] == pytest.approx(expected.params[1:])
 
 
-def test_travelling_subjects_are_absorbed_as_their_indicators_would_be():
-    random = np.random.default_rng(0)
-    person, site = np.arange(120) // 2, random.integers(3, size=120)
-    covariate, values = random.normal(size=(120, 1)), random.normal(size=120)
-    design = Design(("a", "b", "c"), site, person, covariate, absorbs_people=True)
-    full = np.column_stack([np.eye(3)[site, 1:], covariate, np.eye(60)[person]])
-    regression = Regression(design, np.ones(120))
-    intercepts, (slope,) = (projector @ values for projector in regression.projectors())
-    expected = np.linalg.lstsq(full, values)[0][:3]
-    np.testing.assert_allclose([*(intercepts[1:] - intercepts[0]), slope], expected)
-    assert intercepts[site].mean() == pytest.approx(values.mean())
-    np.testing.assert_allclose(regression.fit(values[:, None]).intercepts[:, 0], intercepts)
-
-
 @pytest.mark.parametrize("method", [LogComBat, LogCovBat])
 def test_without_zeros_the_default_is_the_published_form(method):
     cohort = simulate_cohort(90, 12, 3, sparsity=0).cohort

@@ -125,7 +125,7 @@ def compare_edges(
     preserved: list[str] = []
     if model is not None:
         check_is_fitted(model, "parameters_")
-        kind, site, preserved = model.kind, model.site, preserved_columns(model)
+        kind, site, preserved = model.kind, model.site_column, preserved_columns(model)
     weight_kind = WeightKind.named(kind)
     edges, scans = _Input(weight_kind.name).read(edges, covariates)
     nodes = node_count(edges.shape[1])

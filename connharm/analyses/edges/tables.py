@@ -32,7 +32,7 @@ def questions_of(
 ) -> list[Question]:
     """One for the contrast and one for each score. The estimator need not be fitted."""
     terms = [*([Term(*contrast)] if contrast else []), *map(Term, dict.fromkeys(clinical))]
-    site, preserved = estimator.site, preserved_columns(estimator)
+    site, preserved = estimator.site_column, preserved_columns(estimator)
     return [Question.of(term, scans, site, preserved, subset, family_column) for term in terms]
 
 

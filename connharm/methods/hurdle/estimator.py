@@ -11,16 +11,20 @@ from connharm.design.leverage import with_shared_covariates
 from connharm.methods.base import PER_SITE, Harmonizer, Parameters
 from connharm.methods.hurdle import mapping
 from connharm.methods.hurdle.distributions import ABSENT
-from connharm.methods.hurdle.site_effects import SiteEffects, estimate_site_effects
+from connharm.methods.hurdle.site_effects import (
+    SiteEffects,
+    estimate_site_effects,
+    learn_scale_weights,
+)
 from connharm.methods.training_set import TrainingSet
 from connharm.results.schema import SCHEMAS
 from connharm.results.table import Table
 from connharm.runtime.blocks import joined, map_edge_blocks, map_scan_blocks, mapped
 from connharm.stats import group_sums
 
-# A site is named if it lacks this share of the connections that the others have.
 # Standard deviations. The map shifts all values beyond its last knot alike, so this loses nothing.
 FARTHEST = 100
+# A site is named if it lacks this share of the connections that the others have.
 NOTABLE_GAP = 0.01
 
 
@@ -83,11 +87,12 @@ def _exponentiated(units: Parameters, data: TrainingSet) -> TrainingSet:
     return replace(data, edges=mapped(partial(_as_positive, units), data.edges))
 
 
-def fit_hurdle(data: TrainingSet) -> Parameters:
+def fit_hurdle(data: TrainingSet, scale_weights: np.ndarray | None = None) -> Parameters:
     """The model's arrays: from the sites' distributions to their maps and cuts."""
     design = with_shared_covariates(data.design)
     data = replace(data, design=design)
-    model, sites = estimate_site_effects(data, {})
+    weights = learn_scale_weights(data) if scale_weights is None else scale_weights
+    model, sites = estimate_site_effects(data, {}, weights)
     absent = np.array([site.absent for site in sites.distributions])
     if design.reference is None:
         limiting = mapping.limiting_sites(sites.distributions, _sizes(model))
@@ -113,7 +118,22 @@ def fit_hurdle(data: TrainingSet) -> Parameters:
 
 def fit_added_sites(data: TrainingSet, model: Parameters) -> Parameters:
     """The ``site_`` rows of sites that took no part in the model."""
-    return _site_rows(model, data, estimate_site_effects(data, model)[1])
+    weights = model["scale_weights"]
+    if not data.design.is_paired:
+        return _site_rows(model, data, estimate_site_effects(data, model, weights)[1])
+    # The map onto the same people's harmonized scans, read at the model's own knots.
+    link = fit_hurdle(data, weights)
+    moved = model["centre"] - link["centre"]
+    sources = [
+        mapping.sources_at(model["target"] + moved, own, link["target"]) - moved
+        for own in link["site_source"]
+    ]
+    return {name: rows for name, rows in link.items() if name.startswith(PER_SITE)} | {
+        "site_source": np.array(sources, np.float32),
+        "site_cut": (link["site_cut"] - moved).astype(np.float32),
+        "site_slopes": np.zeros((len(sources), *model["slopes"].shape), np.float32),
+        "site_sets_level": np.zeros(len(sources), int),
+    }
 
 
 def with_presence(table: Table, model: Parameters) -> Table:

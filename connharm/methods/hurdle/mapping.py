@@ -88,6 +88,12 @@ def source_quantiles(
     return target + np.where(usable, effects, typical(effects[[KNOTS // 2]], usable[None]))
 
 
+def sources_at(wanted: np.ndarray, source: np.ndarray, target: np.ndarray) -> np.ndarray:
+    """The log weights that the map from ``source`` to ``target`` takes to the ``wanted`` ones."""
+    rising = target + 1e-9 * np.arange(KNOTS)[:, None]
+    return wanted + interpolate(wanted, rising, source - rising)
+
+
 def relative_logs(
     model: Parameters, edges: np.ndarray, design: Design, kind: WeightKind = AMOUNT
 ) -> np.ndarray:

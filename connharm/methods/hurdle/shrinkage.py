@@ -1,5 +1,6 @@
 """Telling the sites' deviations from the pool apart from the chance of who was scanned there."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -7,7 +8,6 @@ from scipy.special import ndtri
 
 from connharm.design import Design
 from connharm.methods.hurdle.distributions import TILT, with_absent
-from connharm.stats import within_groups
 
 MOST_PATTERNS = 3
 # A pattern is learnt from no fewer people and edges than this.
@@ -37,16 +37,19 @@ class Noise(NamedTuple):
     variances: np.ndarray
 
 
-def pattern_weights(noise: Noise, design: Design) -> np.ndarray:
+def pattern_weights(
+    noise: Noise, design: Design, residuals: Callable[[np.ndarray], np.ndarray]
+) -> np.ndarray:
     """Scan weights, (patterns, scans), whose `cumulative_shares` are the patterns.
 
     These are the leading principal components of how people differ, scaled to one SD each.
+    ``residuals`` is the symmetric map that gave the noise from the people's shares.
     """
     ranks = np.vstack([site.mean(axis=1) for site in noise.people])
     freedom = len(ranks) - len(design.sites)
     count = min(MOST_PATTERNS, min(freedom, ranks.shape[1]) // SUPPORT_PER_PATTERN)
-    scores = np.linalg.svd(ranks, full_matrices=False)[0][design.person_at_site, :count]
-    scores = within_groups(scores, design.site, design.person_share)
+    scores = np.linalg.svd(ranks, full_matrices=False)[0][:, :count]
+    scores = residuals(scores)[design.person_at_site]
     return np.ascontiguousarray(scores.T * design.person_share / np.sqrt(freedom))
 
 

@@ -4,6 +4,7 @@ A scan's *scale* is the factor that all its weights share. Edges are modelled re
 scan that is weaker throughout is not taken for a sparser one.
 """
 
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -20,7 +21,16 @@ from connharm.methods.hurdle.distributions import (
     place_knots,
     with_absent,
 )
-from connharm.methods.regression import Regression, RegressionFit, SlopePrior, logs_where_present
+from connharm.methods.hurdle.pairs import Pairs
+from connharm.methods.mixed_model import MixedFit, MixedRegression, from_pool
+from connharm.methods.pooling import NoisyValues, target_and_shrunk_effects
+from connharm.methods.regression import (
+    LEAST_SPREAD,
+    Regression,
+    RegressionFit,
+    SlopePrior,
+    logs_where_present,
+)
 from connharm.methods.training_set import TrainingSet
 from connharm.runtime.blocks import joined, map_edge_blocks, map_scan_blocks, map_tiles
 from connharm.stats import within_groups
@@ -55,14 +65,18 @@ class _Baseline(NamedTuple):
     knots: np.ndarray
 
 
-def estimate_site_effects(data: TrainingSet, model: Parameters) -> tuple[Parameters, SiteEffects]:
-    """Learn the sites in ``data``, and what they share unless ``model`` holds that already."""
+def estimate_site_effects(
+    data: TrainingSet, model: Parameters, weights: np.ndarray
+) -> tuple[Parameters, SiteEffects]:
+    """Learn the sites in ``data``, and what they share unless ``model`` holds that already.
+
+    ``weights`` are those of the edges in a scan's scale.
+    """
     design, people = data.design, data.design.people_per_site
-    weights = model["scale_weights"] if model else _learn_scale_weights(data)
     counter = _ShareCounter(data, all_log_scales(weights, data), model)
     known = [model[name] for name in (*_Baseline._fields, "shares")] if model else []
     pooled = model["pooled"] if model else np.asarray(data.estimable.any(axis=0))
-    per_edge = (data.estimable, pooled, *known)
+    per_edge = (data.estimable, pooled, _paired_shifts(counter, data, pooled), *known)
 
     # Spread evenly from the least weight in the scale to the most, whatever the order of nodes.
     sizes = (
@@ -72,16 +86,24 @@ def estimate_site_effects(data: TrainingSet, model: Parameters) -> tuple[Paramet
     step = max(len(order) // max(SAMPLE_VALUES // people.sum(), FEWEST_SAMPLED), 1)
     sampled = order[step // 2 :: step]
     sample = np.asarray(data.edges[:, sampled]), *(array[..., sampled] for array in per_edge)
-    noise = shrinkage.Noise(counter.residual_shares(*sample), sampled, counter.variances)
-    scores = np.empty((0, len(design))) if model else shrinkage.pattern_weights(noise, design)
-    count = partial(counter.site_shares, scores)
+    visitors = counter.visitor_shares(*sample)
+    pairs = Pairs(design, visitors) if design.is_paired else None
+    sites_alone = partial(within_groups, groups=np.repeat(np.arange(len(people)), people))
+    residuals, variances = (
+        (pairs.residuals, pairs.variances) if pairs else (sites_alone, counter.variances)
+    )
+    noise = shrinkage.Noise(np.split(residuals(visitors), people.cumsum()[:-1]), sampled, variances)
+    scores = (
+        np.empty((0, len(design))) if model else shrinkage.pattern_weights(noise, design, residuals)
+    )
+    count = partial(counter.site_shares, scores, pairs)
     shifts, shares, patterns, *parts = map_tiles(count, data.edges, *per_edge)
     baseline = _Baseline(*parts)
 
     if not data.kind.is_amount:
         shares = _with_equal_presence(shares, data, model.get("shares"))
     prior = SlopePrior(model["scale_slopes"], counter.precision) if model else None
-    scale = _fit_scales(counter.regression, counter.scales, prior)
+    scale = _fit_scales(counter, prior)
     if model:
         pool = model["shares"]
         patterns = shrinkage.patterns_of_shifts(model["patterns"], pool)
@@ -103,6 +125,10 @@ def estimate_site_effects(data: TrainingSet, model: Parameters) -> tuple[Paramet
     }
     kept = shrinkage.shrink_shares(shares, pool, patterns, pooled, noise)
     errors = scale.error * np.sqrt(noise.variances)
+    if isinstance(scale, MixedFit):
+        errors = np.sqrt(from_pool(np.diag(scale.noise[:, 0]), people)) + LEAST_SPREAD * np.sqrt(
+            variances
+        )
     gaps = scale.intercepts[:, 0] - model["scale_centre"]
     sites = [
         Distribution.of(own, baseline.knots + by) for own, by in zip(shares, shifts, strict=True)
@@ -152,50 +178,65 @@ class _ShareCounter:
             design, design.person_share, np.inf if model else SITE_VARIANCE
         )
         self.precision = model["slope_precision"] if model else self.regression.precision
-        if design.absorbs_people:
-            self.contrasts, _ = Regression(design, np.ones(len(design))).projectors()
-            self.variances = ((self.contrasts - np.average(self.contrasts, 0, people)) ** 2).sum(1)
-            return
+        self.mixed = MixedRegression(design, SITE_VARIANCE) if design.is_paired else None
         pool = 1 / model["people"] if model else -1 / people.sum()
         slopes = self.regression.slope_variances(self.precision if model else 0)
         self.variances = 1 / people + pool + slopes
 
-    def site_shares(self, scores: np.ndarray, *block: np.ndarray) -> tuple[np.ndarray, ...]:
+    def fit(
+        self, values: np.ndarray, present: np.ndarray | None = None, prior: SlopePrior | None = None
+    ) -> RegressionFit:
+        """Regress values on site and covariates, and on people if the design is paired."""
+        if self.mixed is None:
+            return self.regression.fit(values, present, prior)
+        return self.mixed.fit(values, present)
+
+    def site_shares(
+        self, scores: np.ndarray, pairs: Pairs | None, *block: np.ndarray
+    ) -> tuple[np.ndarray, ...]:
         """Each site's shift and raw shares, the patterns of the ``scores``, and the baseline."""
-        design, (baseline, shifts, values) = self.design, self._aligned(*block)
-        if design.absorbs_people:
-            shares = np.vstack(
-                [cumulative_shares(values, baseline.knots, row) for row in self.contrasts]
-            )
-        else:
+        design, (baseline, shifts, values, presence) = self.design, self._aligned(*block)
+        if pairs is None:
             weights = design.person_share / design.people_per_site[design.site]
             shares = cumulative_shares(values, baseline.knots, weights, design.site)
-            # As many lack the edge as would at the mean covariates.
-            change = self.regression.site_covariates() @ baseline.presence_slopes
-            shares = with_absent(shares, np.clip(shares[:, 0] + change, 0, 1))
+            absent = shares[:, 0] + self.regression.site_covariates() @ baseline.presence_slopes
+        else:
+            shares, absent = pairs.site_shares(values, baseline.knots), 1 - presence
+        # As many lack the edge as would at the mean covariates.
+        shares = with_absent(shares, np.clip(absent, 0, 1))
         patterns = np.array([cumulative_shares(values, baseline.knots, row) for row in scores])
         return shifts, shares, patterns.reshape(len(scores), *shares.shape[1:]), *baseline
 
-    def residual_shares(self, *block: np.ndarray) -> list[np.ndarray]:
-        """Per site, each person's shares less the site's and, for a traveller, their own."""
-        design, (baseline, _, values) = self.design, self._aligned(*block)
-        shares = cumulative_shares(
-            values, baseline.knots, design.person_share, design.person_at_site
-        )
-        if design.absorbs_people:
-            person = design.person[np.unique(design.person_at_site, return_index=True)[1]]
-            visits = np.bincount(person)[person, None, None]
-            shares = within_groups(shares, person) * np.sqrt(visits / (visits - 1))
-        sites = np.split(shares, design.people_per_site.cumsum()[:-1])
-        return [people - people.mean(axis=0) for people in sites]
+    def visitor_shares(self, *block: np.ndarray) -> np.ndarray:
+        """The shares of each person at each site, (visitors, 1 + KNOTS, edges)."""
+        design, (baseline, _, values, _) = self.design, self._aligned(*block)
+        return cumulative_shares(values, baseline.knots, design.person_share, design.person_at_site)
+
+    def relative_logs(self, edges: np.ndarray, pooled: np.ndarray) -> np.ndarray:
+        """Log weights less their scan's scale, and 0 where absent."""
+        # Where no site has enough people, a model of the weights would be one person's own.
+        return (logs_where_present(edges) - self.scales[:, None]) * ((edges > 0) & pooled)
+
+    def paired_intercepts(self, edges: np.ndarray, pooled: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The sites' mean `relative_logs`, and their noise."""
+        assert self.mixed is not None
+        fit = self.mixed.fit(self.relative_logs(edges, pooled), edges > 0)
+        return fit.intercepts, fit.noise
 
     def _aligned(
-        self, edges: np.ndarray, estimable: np.ndarray, pooled: np.ndarray, *known: np.ndarray
-    ) -> tuple[_Baseline, np.ndarray, np.ndarray]:
-        """The baseline, the sites' shifts, and log weights less scale, slopes, centre and shift."""
+        self,
+        edges: np.ndarray,
+        estimable: np.ndarray,
+        pooled: np.ndarray,
+        shifts: np.ndarray,
+        *known: np.ndarray,
+    ) -> tuple[_Baseline, np.ndarray, np.ndarray, np.ndarray]:
+        """The baseline, the sites' shifts, the aligned log weights, and the sites' presence.
+
+        The log weights are less their scale, slopes, centre and shift.
+        """
         design, present = self.design, edges > 0
-        # Where no site has enough people, a model of the weights would be one person's own.
-        logs = (logs_where_present(edges) - self.scales[:, None]) * (present & pooled)
+        logs = self.relative_logs(edges, pooled)
         if known:
             slopes, presence_slopes, centre, spread, knots, pool = known
             prior = SlopePrior(slopes, self.precision, presence=1 - pool[0])
@@ -203,13 +244,28 @@ class _ShareCounter:
             prior = SlopePrior(presence_slopes, self.precision)
             presence = self.regression.fit(present * 1.0, None, prior)
         else:
-            fit, presence = self.regression.fit(logs, present), self.regression.fit(present * 1.0)
+            fit, presence = self.fit(logs, present), self.fit(present * 1.0)
             centre, spread = np.average(fit.intercepts, 0, fit.counts), fit.error
-        shifts = estimable * _far_shifts(fit.intercepts - centre, NEAR * spread)
+        shifts = shifts + estimable * _far_shifts(fit.intercepts - centre - shifts, NEAR * spread)
         values = fit.residuals + (fit.intercepts - centre - shifts)[design.site]
         values = np.ascontiguousarray(np.where(present, values, ABSENT))
         knots = knots if known else place_knots(values, spread, design.person_share)
-        return _Baseline(fit.slopes, presence.slopes, centre, spread, knots), shifts, values
+        baseline = _Baseline(fit.slopes, presence.slopes, centre, spread, knots)
+        return baseline, shifts, values, presence.intercepts
+
+
+def _paired_shifts(counter: _ShareCounter, data: TrainingSet, pooled: np.ndarray) -> np.ndarray:
+    """What the pairs show of each site's level, (sites, edges), which the shares then refine.
+
+    A few people's shares are coarse, whereas their own differences can be very precise.
+    """
+    if not data.design.is_paired:
+        return np.zeros(data.estimable.shape)
+    intercepts, noise = map_tiles(counter.paired_intercepts, data.edges, pooled)
+    levels = NoisyValues(intercepts, noise, data.estimable)
+    return (
+        data.estimable * target_and_shrunk_effects(levels, replace(data.design, reference=None))[1]
+    )
 
 
 def _sums(block: np.ndarray) -> np.ndarray:
@@ -221,7 +277,7 @@ def _far_shifts(gaps: np.ndarray, near: np.ndarray) -> np.ndarray:
     return gaps * (1 - near**2 / np.maximum(gaps**2, near**2))
 
 
-def _learn_scale_weights(data: TrainingSet) -> np.ndarray:
+def learn_scale_weights(data: TrainingSet) -> np.ndarray:
     """Weights for the edges, under which each counts by how steady its share of the total is."""
     if not data.kind.is_amount:
         # Only amounts add up to something, such as the scan's number of streamlines.
@@ -241,13 +297,11 @@ def _share_moments(
     return mean, people @ (shares - mean) ** 2
 
 
-def _fit_scales(
-    regression: Regression, scales: np.ndarray, prior: SlopePrior | None
-) -> RegressionFit:
+def _fit_scales(counter: _ShareCounter, prior: SlopePrior | None) -> RegressionFit:
     """The regression of the log scales, without scans that are empty or in other units."""
-    values = scales[:, None]
-    residuals = pd.Series(regression.fit(values, None, prior).residuals[:, 0])
-    middles = residuals.groupby(regression.design.site).transform("quantile", 0.5, "lower")
+    values = counter.scales[:, None]
+    residuals = pd.Series(counter.fit(values, None, prior).residuals[:, 0])
+    middles = residuals.groupby(counter.design.site).transform("quantile", 0.5, "lower")
     distance = (residuals - middles).abs().to_numpy()[:, None]
     usual = distance <= max(STRAY_DEVIATIONS * np.median(distance), np.log(STRAY_FACTOR))
-    return regression.fit(values * usual, usual, prior)
+    return counter.fit(values * usual, usual, prior)

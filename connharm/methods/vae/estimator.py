@@ -44,7 +44,7 @@ class SiteVAE(Harmonizer):
 
     Parameters
     ----------
-    site, preserve, reference_site, fit_on, ignore_columns, accept, kind
+    site, preserve, reference_site, fit_on, ignore_columns, accept, kind, unknown_sites
         As for `Harmonizer`. The columns ``age`` and ``sex``, where they exist, also train heads.
     preset
         ``compact``, or ``published`` for the paper's layer sizes, loss weights and schedule.
@@ -64,7 +64,7 @@ class SiteVAE(Harmonizer):
 
     def __init__(
         self,
-        site: str = "site",
+        site: str | Sequence[str] = "site",
         preserve: Sequence[str] | None = None,
         reference_site: str | None = None,
         fit_on: str | None = None,
@@ -76,8 +76,11 @@ class SiteVAE(Harmonizer):
         seed: int = 0,
         accept: Sequence[str] = (),
         kind: str = "amount",
+        unknown_sites: str = "error",
     ) -> None:
-        super().__init__(site, preserve, reference_site, fit_on, ignore_columns, accept, kind)
+        super().__init__(
+            site, preserve, reference_site, fit_on, ignore_columns, accept, kind, unknown_sites
+        )
         self.preset = preset
         self.learning = learning
         self.epochs = epochs

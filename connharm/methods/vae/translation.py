@@ -10,14 +10,16 @@ from functools import partial, reduce
 
 import numpy as np
 
+from connharm.design import Design
 from connharm.methods.base import PER_SITE, Parameters
 from connharm.methods.hurdle.estimator import fit_added_sites, fit_hurdle
 from connharm.methods.hurdle.site_effects import SITE_VARIANCE, all_log_scales, log_scales
+from connharm.methods.mixed_model import MixedRegression
 from connharm.methods.pooling import NoisyValues, shrunk_effects, target_and_shrunk_effects
 from connharm.methods.regression import Regression, SlopePrior, logs_where_present
 from connharm.methods.training_set import TrainingSet
 from connharm.methods.vae.network import unpacked
-from connharm.runtime.blocks import joined, map_edge_blocks, map_scan_blocks
+from connharm.runtime.blocks import joined, map_edge_blocks, map_scan_blocks, map_tiles
 from connharm.stats import group_sums
 
 HURDLE_SUFFIX = "_of_hurdle"
@@ -47,7 +49,8 @@ def fit_presence(data: TrainingSet, known: Parameters) -> Parameters:
     model = hurdle_parameters(known)
     model = model | fit_added_sites(data, model) if known else fit_hurdle(data)
     # Hurdle's cut moves with each scan's covariates. Here it stays at those of the site's mean.
-    covariates = np.einsum("sp,spe->se", data.design.site_means, model["site_slopes"])
+    means = data.design.site_means
+    covariates = np.einsum("sp,spe->se", means, model["site_slopes"][:, : means.shape[1]])
     without_maps = {
         name + HURDLE_SUFFIX: array
         for name, array in model.items()
@@ -76,8 +79,12 @@ def fit_site_effects(data: TrainingSet, parameters: Parameters) -> Parameters:
 def fit_added_site_effects(data: TrainingSet, parameters: Parameters) -> Parameters:
     """Learn new sites' effects, given the target of a fitted model."""
     estimates, presence, _ = _site_intercepts(data, parameters, added=True)
-    target = np.where(parameters["pooled"], parameters["target_level"], np.nan)
-    return {"site_effect": shrunk_effects(estimates, target), "site_presence": presence}
+    if data.design.is_paired:
+        effects = target_and_shrunk_effects(estimates, data.design)[1]
+    else:
+        target = np.where(parameters["pooled"], parameters["target_level"], np.nan)
+        effects = shrunk_effects(estimates, target)
+    return {"site_effect": effects, "site_presence": presence}
 
 
 def calibration(data: TrainingSet, parameters: Parameters) -> Parameters:
@@ -154,12 +161,17 @@ def _site_intercepts(
 ) -> tuple[NoisyValues, np.ndarray, np.ndarray]:
     """The sites' intercepts, the share of their people who have each edge, and its spread."""
     design, hurdle = data.design, hurdle_parameters(parameters)
+    scales, floors = all_log_scales(hurdle["scale_weights"], data), parameters["site_floor"]
+    if design.is_paired:
+        work = partial(_paired_intercepts, MixedRegression(design, SITE_VARIANCE), scales)
+        intercepts, people, spread, noise = map_tiles(work, data.edges, floors)
+        estimates = NoisyValues(intercepts, noise, data.estimable & (people > 0))
+        return estimates, people / design.people_per_site[:, None], spread
     regression = Regression(design, design.person_share, np.inf if added else SITE_VARIANCE)
     precision = hurdle["slope_precision"] * added
-    scales = all_log_scales(hurdle["scale_weights"], data)
     work = partial(_block_intercepts, regression, scales, precision)
     known = [hurdle["slopes"] + hurdle["scale_slopes"], 1 - hurdle["shares"][0]] if added else []
-    blocks = map_edge_blocks(work, data.edges, parameters["site_floor"], *known)
+    blocks = map_edge_blocks(work, data.edges, floors, *known)
     intercepts, people, spread, error = joined(blocks)
     variances = 1 / np.where(people > 0, people, 1) + regression.slope_variances(precision)[:, None]
     estimates = NoisyValues(intercepts, error**2 * variances, data.estimable & (people > 0))
@@ -177,16 +189,24 @@ def _block_intercepts(
     """``known`` are a model's slopes, and the share of its people who had each edge."""
     design, logs = regression.design, logs_where_present(block)
     stays = _above_floor(floors, block, design.site, scales)
-    sites_alone = replace(design, covariates=design.covariates[:, :0], absorbs_people=False)
-    plain = Regression(sites_alone, design.person_share)
-    if design.absorbs_people:
-        fit = regression.fit(logs * stays, stays)
-    else:
-        # The slopes come from all detections, since dropping the weakest would flatten them.
-        prior = SlopePrior(known[0], precision, known[1]) if known else None
-        slopes = regression.fit(logs, block > 0, prior).slopes
-        fit = plain.fit((logs - design.covariates @ slopes) * stays, stays)
+    # The slopes come from all detections, since dropping the weakest would flatten them.
+    prior = SlopePrior(known[0], precision, known[1]) if known else None
+    slopes, plain = regression.fit(logs, block > 0, prior).slopes, _sites_alone(design)
+    fit = plain.fit((logs - design.covariates @ slopes) * stays, stays)
     return fit.intercepts, fit.counts, plain.fit(logs * stays, stays).error, fit.error
+
+
+def _paired_intercepts(
+    mixed: MixedRegression, scales: np.ndarray, block: np.ndarray, floors: np.ndarray
+) -> tuple[np.ndarray, ...]:
+    stays = _above_floor(floors, block, mixed.design.site, scales)
+    logs = logs_where_present(block * stays)
+    fit, plain = mixed.fit(logs, stays), _sites_alone(mixed.design).fit(logs, stays)
+    return fit.intercepts, plain.counts, plain.error, fit.noise
+
+
+def _sites_alone(design: Design) -> Regression:
+    return Regression(replace(design, covariates=design.covariates[:, :0]), design.person_share)
 
 
 def _decoded(
