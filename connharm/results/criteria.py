@@ -217,6 +217,9 @@ def noise_margins(tables: Frames) -> dict[str, float]:
         return {}
     sites = tables["sites"]
     people = tables["heldout"]["people"].mean()
+    if "participant_id" in tables.get("scans", ()):
+        # A traveller is scored at each of their sites.
+        people *= sites["people"].sum() / tables["scans"]["participant_id"].nunique()
     scored = sites["fitted_people"][sites["site"].isin(tables["heldoutsites"]["site"])].to_numpy()
     held = np.minimum(scored / 2, np.maximum(people / len(scored), people * scored / scored.sum()))
     for row in records(tables, "families"):

@@ -94,3 +94,9 @@ def test_nothing_needs_preserving_where_people_are_their_own_controls():
     tables = evaluated(cohort, GammaGLM(preserve=["participant_id"]), level="none")
     found = one(tables["findings"], topic="confounding")
     assert found.severity == "note" and "preserve" not in found.text
+
+
+def test_a_few_travellers_show_a_large_site_effect_clearly():
+    cohort = simulated(15, 8, travellers=15)
+    summary = evaluated(cohort, GammaGLM(preserve=["participant_id"]))["summary"]
+    assert one(summary, figure="site_auc").share_left < 1
