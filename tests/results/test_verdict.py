@@ -181,7 +181,7 @@ def test_an_unprotected_covariate_qualifies_a_yes():
 
 
 class Unremarkable:
-    site = "site"
+    site_column = "site"
 
     def site_summary(self):
         return SCHEMAS["model"].table(pd.DataFrame([{"site": "A", "people": 99, "thin_edges": 0}]))
