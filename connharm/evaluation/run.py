@@ -86,9 +86,6 @@ def evaluate(
         Tables by name, as ``connharm.results.schema`` lists them. A check that the data
         cannot support has no table, and a row in ``notes``.
     """
-    # Imported late, so that importing this package loads neither numba nor scikit-learn.
-    from connharm.methods import ConsistencyThreshold
-
     if level not in LEVELS:
         raise UsageError(f"There is no evaluation level {level!r}. {choices(level, LEVELS)}")
     if not models:
@@ -97,10 +94,7 @@ def evaluate(
     check_families(cohort.scans, family_column, first.site_column)
     if cohort.failed is None:
         cohort = with_failed_scans(cohort, first.site_column, first.accept)
-    sample, results = sample_for(cohort, first, family_column)
-    budget = BUDGETS.get(level, BUDGETS["standard"])
-    threshold = ConsistencyThreshold.of(consistency)
-    study = Study(cohort, dict(models), sample, budget, threshold, seed, refit, family_column)
+    study, results = study_of(cohort, models, level, consistency, seed, refit, family_column)
     results += describe_cohort(study) + describe_families(study) + describe_scans(study)
     results += _checks(study, level, all_scans)
     results += check_trajectories(study, gathered(results), group_column)
@@ -109,6 +103,25 @@ def evaluate(
     tables["summary"] = summarise(tables, refit, may_drop=first.weight_kind.is_amount)
     tables["findings"] = find(tables, models, cohort.scans, cohort.weight_kind)
     return described(tables)
+
+
+def study_of(
+    cohort: Cohort,
+    models: Mapping[str, Harmonizer],
+    level: str,
+    consistency: float | ConsistencyThreshold,
+    seed: int,
+    refit: bool,
+    family_column: str | None,
+) -> tuple[Study, Rows]:
+    """What `evaluate` works on, and the notes on its sample."""
+    # Imported late, so that importing this package loads neither numba nor scikit-learn.
+    from connharm.methods import ConsistencyThreshold
+
+    sample, notes = sample_for(cohort, next(iter(models.values())), family_column)
+    budget = BUDGETS.get(level, BUDGETS["standard"])
+    threshold = ConsistencyThreshold.of(consistency)
+    return Study(cohort, dict(models), sample, budget, threshold, seed, refit, family_column), notes
 
 
 def evaluate_networks(
