@@ -49,6 +49,11 @@ def listed(names: Iterable[object], most: int = 8) -> str:
     return " and ".join(filter(None, [", ".join(texts[:-1]), *texts[-1:]]))
 
 
+def covariates_in_words(cell: str) -> str:
+    """``age, age squared and site``, from a table's ``age, age^2, site``."""
+    return listed(cell.replace("^2", " squared").split(", "), most=99)
+
+
 def p_value(p: float) -> str:
     return "<0.001" if p < 0.001 else fixed(p, 3)
 

@@ -33,6 +33,7 @@ LEDGERS = Path("logs", "written")
 
 _PAGE_SIGNATURE = b'<meta name="generator" content="connharm '
 _FIGURE_IN_REPORT = re.compile(rb'<figure id="figure-(\w+)"')
+_FILE_IN_REPORT = re.compile(rb'<code data-file="(\w+\.\w+)"')
 # What 0.1.0 could draw. Only its report says which of them it did.
 _FIRST_FIGURES = re.compile(
     r"_desc-(age(cat|edges|s)|brainage(predictions)?|clinical\d|contrast(age)?|covariance"
@@ -223,6 +224,7 @@ def _unlisted_results(group: GroupStore) -> Iterator[Path]:
     if _PAGE_SIGNATURE in report:
         names = _FIGURE_IN_REPORT.findall(report)
         yield from (group.report, *(group.figure(f"{name.decode()}.svg") for name in names))
+        yield from (group.figure(name.decode()) for name in _FILE_IN_REPORT.findall(report))
     elif record:
         yield from (path for path in group.figures() if _FIRST_FIGURES.search(path.name))
 

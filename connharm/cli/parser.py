@@ -384,6 +384,14 @@ def _evaluation(add: Any) -> None:
         f"--contrast and --clinical. Default: {DEFAULT_PERMUTATIONS}.",
     )
     add(
+        "--sweep",
+        **SEVERAL,
+        type=values.number(0, 1, above=True),
+        metavar="P",
+        help="Repeat --contrast and --clinical at these consistencies too, each with its own fit, "
+        "to see which findings hold. The matrices are those of --consistency alone.",
+    )
+    add(
         "--reports-only",
         action="store_true",
         help="Rebuild the group reports from the tables in OUTPUT_DIR, and do nothing else.",
@@ -458,6 +466,13 @@ def parse(arguments: Sequence[str]) -> Options:
         parser.error("--subset limits --contrast and --clinical. Give one of them.")
     if options.permutations and not (options.contrast or options.clinical):
         parser.error("--permutations is for --contrast and --clinical. Give one of them.")
+    if options.sweep and not (options.contrast or options.clinical):
+        parser.error("--sweep repeats --contrast and --clinical. Give one of them.")
+    if options.sweep and (options.model or options.reports_only):
+        parser.error(
+            "--sweep fits a new model at each consistency, and a saved model has only its own. "
+            "Leave out --sweep, or run the group level without --model and --reports-only."
+        )
     return options
 
 

@@ -18,10 +18,12 @@ from connharm.report.sections.cohort_and_scans import (
 )
 from connharm.report.sections.edgewise import DISTRIBUTIONS_SECTION, EDGES_SECTION
 from connharm.report.sections.graph_measures import GRAPH_SECTION, VAE_SECTION
-from connharm.report.sections.items import Chart
+from connharm.report.sections.items import Attachment, Chart
 from connharm.report.sections.motion import MOTION_SECTION
 from connharm.report.sections.scorecard import HELD_OUT_SECTION, scorecard_chart
+from connharm.report.sections.sweep import SWEEP_SECTION
 from connharm.report.sections.trajectories import TRAJECTORIES_SECTION
+from connharm.report.sections.where import GROUPS_SECTION, SCORES_SECTION
 from connharm.results.finished_run import Results, with_relative_names
 from connharm.results.table import HELD_OUT, IN_FIT, SAVED_MODEL
 from connharm.results.verdict import judge
@@ -29,6 +31,10 @@ from connharm.runtime.parallel import map_tasks
 
 SECTIONS = (
     HELD_OUT_SECTION,
+    GROUPS_SECTION,
+    SCORES_SECTION,
+    ASSOCIATIONS_SECTION,
+    SWEEP_SECTION,
     COHORT_SECTION,
     MOTION_SECTION,
     SCANS_SECTION,
@@ -39,7 +45,6 @@ SECTIONS = (
     DISTRIBUTIONS_SECTION,
     VAE_SECTION,
     BRAIN_AGE_SECTION,
-    ASSOCIATIONS_SECTION,
     COVERAGE_SECTION,
 )
 _SAMPLES = {
@@ -51,7 +56,7 @@ _SAMPLES = {
 
 @dataclass(frozen=True)
 class GroupReport:
-    """The page, its figures as SVG by file name, and its methods text with the works cited."""
+    """The page, its figures and attachments by file name, and its methods text."""
 
     html: str
     figures: dict[str, bytes]
@@ -104,6 +109,9 @@ def render_group(
         methods=methods,
     )
     figures = {f"{name}.svg": picture.svg for name, picture in pictures.items()}
+    for _, items in sections:
+        for item in items:
+            figures |= item.files if isinstance(item, Attachment) else {}
     return GroupReport(html, figures, methods)
 
 

@@ -12,6 +12,7 @@ from connharm.catalogue import CHECKS
 from connharm.cohort import PERSON
 from connharm.report import references as refs
 from connharm.report.references import Bibliography, Reference
+from connharm.report.where_text import where_text
 from connharm.results.finished_run import Results
 from connharm.results.table import HELD_OUT, MISSING_DATA, QUALITY
 from connharm.wording import counted, listed, percent
@@ -66,7 +67,7 @@ def _plain(text: str) -> str:
 
 def write_methods(results: Results) -> MethodsText:
     book = Bibliography()
-    steps = (_preparation, _harmonization, _evaluation, _analyses)
+    steps = (_preparation, _harmonization, _evaluation, _analyses, where_text)
     paragraphs = [text for step in steps if (text := " ".join(step(results, book)))]
     advice = (
         "Keep site as a covariate in every later model. Harmonized scans share the errors of their "

@@ -3,6 +3,7 @@
 from base64 import b64encode
 from functools import cache
 from typing import Any
+from urllib.parse import quote
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
@@ -28,6 +29,7 @@ def _environment() -> Environment:
     environment.globals["version"] = __version__
     environment.filters.update(
         embedded=_embedded,
+        embedded_svg=_embedded_svg,
         number=wording.number,
         percent=wording.percent,
         counted=wording.counted,
@@ -36,5 +38,10 @@ def _environment() -> Environment:
     return environment
 
 
-def _embedded(image: bytes, kind: str = "image/png") -> str:
-    return f"data:{kind};base64,{b64encode(image).decode()}"
+def _embedded(png: bytes) -> str:
+    return f"data:image/png;base64,{b64encode(png).decode()}"
+
+
+def _embedded_svg(svg: bytes) -> str:
+    """For an attribute in single quotes, where it is safe as it is. Base64 would add a third."""
+    return "data:image/svg+xml," + quote(svg, safe=' "=:;/,()+')

@@ -138,6 +138,35 @@ NYGAARD = Reference(
 )
 
 
+BAGGIO = Reference(
+    ("Baggio, H. C.", "Abos, A.", "Segura, B.", "others"),
+    2018,
+    "Statistical inference in brain graphs using threshold-free network-based statistics",
+    "Human Brain Mapping",
+    "39",
+    "2289–2302",
+    "10.1002/hbm.24007",
+)
+FREEDMAN = Reference(
+    ("Freedman, D.", "Lane, D."),
+    1983,
+    "A nonstochastic interpretation of reported significance levels",
+    "Journal of Business and Economic Statistics",
+    "1",
+    "292–298",
+    "10.1080/07350015.1983.10509354",
+)
+WINKLER = Reference(
+    ("Winkler, A. M.", "Webster, M. A.", "Vidaurre, D.", "Nichols, T. E.", "Smith, S. M."),
+    2015,
+    "Multi-level block permutation",
+    "NeuroImage",
+    "123",
+    "253–268",
+    "10.1016/j.neuroimage.2015.05.092",
+)
+
+
 class Bibliography:
     """Collects the works that a text cites, as it is written."""
 

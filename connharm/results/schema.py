@@ -860,6 +860,34 @@ ANALYSIS_TABLES = {
             "q": "Benjamini-Hochberg FDR over scores and measures of this method and adjustment.",
         },
     ),
+    "sweep": Schema(
+        "The analyses at each consistency of `sweep` and at the run's own, as a run with that "
+        "`consistency` gives them. A region or a connection is listed only if its p_fwe or "
+        "p_network is below 0.05 at some consistency.",
+        {
+            "consistency": "The share of all possible edges that the mask was to keep.",
+            "kept_edges": "The number that it kept.",
+            "table": (
+                "The table that such a run has this row in: contrast or clinical for the whole "
+                "brain, wherenodes for a region, and whereedges for a connection."
+            ),
+            **{name: _COMPARED[name] for name in ("method", "adjustment", "subset")},
+            "column": "The column that holds the groups or the score.",
+            "case": "Its level for cases; missing for a score.",
+            "control": "Its level for controls; missing for a score.",
+            "term": "What was tested, as that table names it; missing for clinical.",
+            "measure": "The graph measure; missing for a connection.",
+            "node_a": "The region, or the connection's first region.",
+            "node_b": "The connection's second region.",
+            "effect": "That table's d, which is cases minus controls; for clinical, its rho.",
+            "effect_low": "Lower end of its 95% interval.",
+            "effect_high": "Upper end of its 95% interval.",
+            "p": "Two-sided p-value, not corrected.",
+            "q": "The false discovery rate, over the tests of this consistency alone.",
+            "p_fwe": "The family-wise p-value of a region or a connection.",
+            "p_network": "The family-wise p-value of a connection's subnetwork.",
+        },
+    ),
 }
 
 FIT_TABLES = {

@@ -4,8 +4,11 @@ import logging
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 from typing import Any
+
+import pandas as pd
 
 from connharm.bids.derivatives import GroupStore
 from connharm.bids.output_dataset import check_dataset, list_participants, start_dataset
@@ -109,6 +112,10 @@ def _check_analyses(loaded: Loaded, model: Harmonizer) -> None:
         from connharm.analyses.edges.tables import questions_of
 
         questions_of(scans, model, **_asked(options))
+    if options.sweep:
+        from connharm.workflows.sweep import check_sweep
+
+        check_sweep(loaded)
 
 
 def _evaluate(loaded: Loaded, models: Mapping[str, Harmonizer]) -> dict[str, Table]:
@@ -139,7 +146,23 @@ def _evaluate(loaded: Loaded, models: Mapping[str, Harmonizer]) -> dict[str, Tab
 
         logger.info("Predicting age")
         tables |= brain_age(cohort, models, site=options.brain_age, **shared)
-    measures = dict(iter(tables["graphscans"].rows.groupby("method"))) if on_measures else {}
+    if on_measures:
+        tables |= _groups_and_scores(loaded, models, tables["graphscans"].rows)
+    if options.sweep:
+        from connharm.workflows.sweep import sweep
+
+        tables |= sweep(loaded, models, partial(_groups_and_scores, loaded), tables)
+    return tables
+
+
+def _groups_and_scores(
+    loaded: Loaded, models: Mapping[str, Harmonizer], graph_scans: pd.DataFrame
+) -> dict[str, Table]:
+    """The tables of --contrast and --clinical."""
+    from connharm.analyses.edges.tables import questions_of, where
+
+    options, cohort = loaded.plan.options, loaded.cohort
+    measures, tables = dict(iter(graph_scans.groupby("method"))), dict[str, Table]()
     if options.contrast is not None:
         from connharm.analyses.contrast import contrast
 
@@ -148,13 +171,9 @@ def _evaluate(loaded: Loaded, models: Mapping[str, Harmonizer]) -> dict[str, Tab
         from connharm.analyses.clinical import clinical
 
         tables |= clinical(cohort, models, measures, **_clinical(options))
-    if on_measures:
-        from connharm.analyses.edges.tables import questions_of, where
-
-        questions = questions_of(cohort.scans, next(iter(models.values())), **_asked(options))
-        permutations = options.permutations or DEFAULT_PERMUTATIONS
-        tables |= where(cohort, models, questions, permutations=permutations, seed=options.seed)
-    return tables
+    questions = questions_of(cohort.scans, next(iter(models.values())), **_asked(options))
+    permutations = options.permutations or DEFAULT_PERMUTATIONS
+    return tables | where(cohort, models, questions, permutations=permutations, seed=options.seed)
 
 
 def _asked(options: Options) -> dict[str, Any]:

@@ -69,6 +69,7 @@ class Options:
     subset: str | None = None
     family_column: str | None = None
     permutations: int | None = None
+    sweep: tuple[float, ...] = ()
 
     overwrite: bool = False
     nprocs: int | None = None

@@ -106,6 +106,7 @@ def enlarged(run, scans=10_000, nodes=456, sites=20):
         for name, rows in run.tables.items()
         if len(rows) and name not in ("graphnodes", "matchedpairs") and "model" not in name
     }
+    tables |= _found_everywhere(tables, random)
     tables["matchedeffects"]["pairs"] = scans // sites
     pairs = {"scan_a": ids[0::sites], "scan_b": ids[1::sites]}
     tables["matchedpairs"] = pd.DataFrame({"site_a": names[0], "site_b": names[1], **pairs})
@@ -115,6 +116,21 @@ def enlarged(run, scans=10_000, nodes=456, sites=20):
     record["method_settings"] = {"vae": {"preset": "compact", "learning": "joint"}}
     meanings = run.dictionaries | {name: run.dictionaries[like] for name, like in models.items()}
     return Run(record, tables | vae_results(), meanings)
+
+
+def _found_everywhere(tables, random):
+    """A contrast and six scores, each with thousands of findings, on nodes with coordinates."""
+    places = random.normal(0, 30, (3, len(tables["nodes"])))
+    found = {"nodes": tables["nodes"].assign(x=places[0], y=places[1], z=places[2])}
+    for name in ("where", "whereedges", "wherenodes"):
+        rows = tables[name].query("method == 'hurdle'")
+        rows = pd.concat([rows.assign(term=term) for term in ["group=a,b", *"abcdef"]])
+        if name == "where":
+            found[name] = rows.assign(case=rows["case"].where(rows["term"] == "group=a,b"))
+            found[name] = found[name].drop_duplicates("term")
+        else:
+            found[name] = rows.assign(p_fwe=random.uniform(0, 0.07, len(rows)))
+    return found
 
 
 def _repeated(rows, keys, random):

@@ -18,7 +18,7 @@ FIGURES = """summary sitedetection heldoutgraph ages motion scans projection ma 
     sitemeansmatched edgeeffects edgeeffectsmatched covariance covariancematched grapheffects
     grapheffectsmatched nodeeffects nodeeffectsmatched matched agecat agecatmatched ageedges
     ageedgesmatched distributions distributionedges distributionlevels brainage
-    brainagepredictions contrast contrastage contrasttime clinical1""".split()  # noqa: SIM905
+    brainagepredictions contrast contrastage contrasttime clinical1 where""".split()  # noqa: SIM905
 
 
 def labels_in(svg):
@@ -26,8 +26,11 @@ def labels_in(svg):
 
 
 def test_saves_every_figure_and_says_what_good_looks_like(report):
-    assert set(report.figures) == {f"{name}.svg" for name in FIGURES}
-    assert report.html.count("Good looks like:") == report.html.count("<img ") == len(FIGURES)
+    for_viewer = {"where.edge", "wheresubnetworks.edge"}
+    assert set(report.figures) == {f"{name}.svg" for name in FIGURES} | for_viewer
+    assert report.html.count("<img ") == len(FIGURES)
+    # Where groups differ is an answer, and neither good nor bad.
+    assert report.html.count("Good looks like:") == len(FIGURES) - 1
 
 
 def test_held_out_figures_lead_and_saved_ones_carry_their_sample(report):

@@ -112,7 +112,7 @@ def test_a_functional_report_speaks_of_functional_connectomes(functional):
     text = text_of(html).split("References")[0]
     assert "Harmonization of functional connectomes" in text and "all 45 edges" in text
     assert not re.findall(
-        f"{OF_COUNTS}|streamline|tractog|mask|thresh|log₂|[Ss]tructural|consisten", text
+        f"{OF_COUNTS}|streamline|tractog|mask|thresh(?!old-free)|log₂|[Ss]tructural|consisten", text
     )
     for phrase in ("Fisher’s z", "Only present values", "Sporns, 2011", "Grey is missing"):
         assert phrase in text
@@ -127,7 +127,7 @@ def test_a_report_of_fa_speaks_of_no_dropping(anisotropy):
     few = anisotropy.only(*anisotropy.tables.keys() - {"ageedges", "agecat", "matchedeffects"})
     text = text_of(render_group(*few).html).split("References")[0]
     assert "property-weighted structural connectomes" in text and "only present values" in text
-    assert not re.findall(f"{OF_COUNTS}|mask|thresh|removed from a scan", text)
+    assert not re.findall(f"{OF_COUNTS}|mask|thresh(?!old-free)|removed from a scan", text)
 
 
 def test_the_methods_text_says_what_an_older_model_did_to_a_property(anisotropy):

@@ -1,9 +1,11 @@
 """The page that a figure is drawn on, its style, and its export as one SVG."""
 
 import re
+import textwrap
 import threading
 import warnings
 from base64 import b64decode, b64encode
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from io import BytesIO
@@ -63,6 +65,9 @@ _LONGEST_LABEL = 34
 CELLS_ACROSS = 640
 MOST_NAMED_POINTS = 10_000
 _LARGE_IMAGE = re.compile(rb"(?<=image/png;base64,)[^\"]{12000,}")
+_SHAPE = re.compile(rb"<(?:path|use|text) [^>]+>")
+_BEYOND_HUNDREDTHS = re.compile(rb"(\.\d\d)\d+| (?=\n)")
+_PLACES = re.compile(rb' (?:d|x|y)="[^"]+"')
 
 # matplotlib's settings are global, and a Dask worker runs its tasks in threads.
 _drawing = threading.Lock()
@@ -146,6 +151,17 @@ class Canvas:
             size = min(FONT_SIZE, FONT_SIZE * room / _text_width([label]))
             self.write(x, y, label, ha="center", size=size)
 
+    def title(self, text: str) -> None:
+        """Say in full what the figure shows, so that a saved copy does too."""
+        for line in textwrap.wrap(_printable(text), 95):
+            self.write(WIDTH / 2, self.depth + 0.17, line, ha="center", size=FONT_SIZE + 1.5)
+            self.depth += LINE_HEIGHT + 0.02
+
+    def note(self, text: str) -> None:
+        for line in textwrap.wrap(_printable(text), 125):
+            self.write(WIDTH / 2, self.depth + 0.13, line, ha="center", color=SOFT)
+            self.depth += LINE_HEIGHT
+
     def axis_label(self, text: str, left: float) -> None:
         """Name the horizontal axis of the row above."""
         middle = (left + WIDTH - RIGHT_MARGIN) / 2
@@ -157,10 +173,11 @@ class Canvas:
         middle = (top + self.depth) / 2
         self.write(0.1, middle, text, rotation=90, ha="center", va="center", color=SOFT)
 
-    def key(self, entries: Sequence[tuple[str, Style]]) -> None:
-        """Add a legend of labels and line styles."""
-        labels = [shortened(label) for label, _ in entries]
-        columns = min(len(labels), max(1, int((WIDTH - 2) / (_text_width(labels) + 0.7))))
+    def key(self, entries: Sequence[tuple[str, Style]], cut: bool = True) -> None:
+        """Add a legend of labels and line styles. Sentences should not be ``cut`` as names are."""
+        labels = [(shortened if cut else _printable)(label) for label, _ in entries]
+        room = WIDTH - 2 if cut else WIDTH
+        columns = min(len(labels), max(1, int(room / (_text_width(labels) + 0.7))))
         self.figure.legend(
             [Line2D([], [], **{"linestyle": "none", **style}) for _, style in entries],
             labels,
@@ -198,15 +215,37 @@ def shortened(label: str) -> str:
     )
 
 
+def told_apart(labels: Iterable[str]) -> list[str]:
+    """Shorten labels so that they stay distinct: those that would not, to where they differ."""
+    labels = list(labels)
+    cut = [shortened(label) for label in labels]
+    for same in [text for text, count in Counter(cut).items() if count > 1]:
+        places = [at for at, text in enumerate(cut) if text == same]
+        alike = [labels[at] for at in places]
+        start = max(0, _shared_start(alike) - 6)
+        end = max(0, _shared_start([label[::-1] for label in alike]) - 6)
+        for at, label in zip(places, alike, strict=True):
+            cut[at] = shortened(
+                "…" * bool(start) + label[start : len(label) - end] + "…" * bool(end)
+            )
+    counts = Counter(cut)
+    return [text if counts[text] == 1 else f"{text[:-7]} ({at})" for at, text in enumerate(cut, 1)]
+
+
+def _shared_start(texts: Sequence[str]) -> int:
+    columns = enumerate(zip(*texts, strict=False))
+    return next((at for at, letters in columns if len(set(letters)) > 1), min(map(len, texts)))
+
+
 def _text_width(labels: Iterable[str]) -> float:
     """The width of the widest label, in inches."""
     font = FontProperties(size=FONT_SIZE)
     measure = text_to_path.get_text_width_height_descent
-    return max(1, *(measure(shortened(label), font, False)[0] for label in labels)) / 72
+    return max(1, *(measure(label, font, False)[0] for label in labels)) / 72
 
 
 def margin_for(labels: Iterable[str]) -> float:
-    return _text_width(labels) + 0.2
+    return _text_width(map(shortened, labels)) + 0.2
 
 
 def method_headings(methods: Iterable[str]) -> list[str]:
@@ -236,7 +275,13 @@ def export(task: tuple[Callable[[Canvas], None], str]) -> Picture:
         buffer = BytesIO()
         canvas.figure.savefig(buffer, format="svg", dpi=canvas.dpi, metadata={"Date": None})
     svg = _LARGE_IMAGE.sub(_with_palette, buffer.getvalue())
+    svg = _SHAPE.sub(lambda tag: _PLACES.sub(_rounded, tag[0]), svg)
     return Picture(svg, canvas.figure.get_figheight() / WIDTH, *_named_cells(canvas))
+
+
+def _rounded(places: re.Match[bytes]) -> bytes:
+    """matplotlib writes millionths of a point, which take a third of a drawing's space."""
+    return _BEYOND_HUNDREDTHS.sub(rb"\1", places[0])
 
 
 def _with_palette(image: re.Match[bytes]) -> bytes:

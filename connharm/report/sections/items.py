@@ -20,7 +20,7 @@ Format = Callable[[Any], str]
 
 @dataclass(frozen=True)
 class Chart:
-    """A figure: the stem of its file's name, what it shows, and what a good result looks like."""
+    """A figure: the stem of its file's name, what it shows, and what good looks like, if any."""
 
     name: str
     title: str
@@ -56,10 +56,20 @@ class Listing:
 @dataclass(frozen=True)
 class Remark:
     text: str
+    is_answer: bool = False
     kind = "remark"
 
 
-Item = Chart | Listing | Remark
+@dataclass(frozen=True)
+class Attachment:
+    """Files by name, which are written beside the figures and named on the page."""
+
+    purpose: str
+    files: Mapping[str, bytes]
+    kind = "attachment"
+
+
+Item = Chart | Listing | Remark | Attachment
 Part = Callable[[Results, pd.DataFrame], Iterable[Item]]
 
 
@@ -68,6 +78,7 @@ class Section:
     """A heading over parts, each of which is given the table of its name, if that has rows.
 
     ``in_sample`` labels what its tables do not, and the findings on ``topics`` link to it.
+    The introduction of a section that ``answers`` a question is that answer.
     """
 
     anchor: str
@@ -76,6 +87,7 @@ class Section:
     parts: Sequence[tuple[str, Part]]
     in_sample: bool = False
     topics: Sequence[str] = ()
+    answers: bool = False
 
     def introduced(self, results: Results) -> str:
         text = self.introduction
@@ -100,7 +112,7 @@ class Section:
         usual = results.fitted_sample if self.in_sample else ""
         sample = rows["sample"].iloc[0] if "sample" in rows else usual
         for item in part(results, rows):
-            if isinstance(item, Remark):
+            if isinstance(item, Remark | Attachment):
                 yield item
             else:
                 item = replace(item, sample=item.sample or sample)

@@ -26,7 +26,7 @@ function nameNearest(event, triples) {
 }
 
 for (const image of document.querySelectorAll("img[data-figure]")) {
-  const link = image.parentElement.querySelector("a.save");
+  const link = image.closest("figure").querySelector("a.save");
   link.href = image.src;
   link.hidden = false;
   const triples = points.figures[image.dataset.figure];
@@ -35,3 +35,10 @@ for (const image of document.querySelectorAll("img[data-figure]")) {
     image.addEventListener("pointerleave", () => (pointer.hidden = true));
   }
 }
+
+// Paper cannot be unfolded.
+addEventListener("beforeprint", () => {
+  const folded = document.querySelectorAll("details:not([open])");
+  for (const details of folded) details.open = true;
+  addEventListener("afterprint", () => folded.forEach((details) => (details.open = false)), { once: true });
+});
