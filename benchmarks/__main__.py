@@ -14,6 +14,7 @@ PARTS = (
     "commands",
     "vae",
     "added_sites",
+    "designs",
     "checks",
     "functional",
     "where",

@@ -1,36 +1,49 @@
 """Follow-up visits and travelling subjects: what each method keeps, and what the pairing gains."""
 
-import logging
 from collections.abc import Iterator
-from pathlib import Path
+from functools import partial
 
 import numpy as np
 import pandas as pd
 from scipy.spatial.distance import cdist
 
 import connharm
+from benchmarks.figures import Figure
+from connharm.catalogue import CHECKS, DEFAULT_METHOD
 from connharm.methods import Harmonizer, method_class
+from connharm.simulate import NO_SITE_EFFECTS
+from tests.cohorts import SHARED
 
-ON_HARMONY = Path(__file__).parents[2] / "shared" / "data" / "onharmony" / "fa.tsv"
+ON_HARMONY = SHARED / "data" / "onharmony" / "fa.tsv"
 METHODS = ("hurdle", "gamma-glm", "combat", "log-combat", "covbat")
 DECLINE = 0.88
+COHORTS = 5
+# Distances that differ by less than this change places with the draw of the travellers.
+TIE = 0.005
 
 
 def upgrade(people: int = 120, nodes: int = 16, seed: int = 0) -> tuple[np.ndarray, pd.DataFrame]:
+    """A simulated cohort `with_second_visit`."""
+    settings = NO_SITE_EFFECTS | {"repeat_share": 0, "patient_share": 0, "sparsity": 0.1}
+    first = connharm.simulate_cohort(people, nodes, 2, seed=seed, **settings).cohort
+    return with_second_visit(first.edges, first.scans, np.random.default_rng(seed))
+
+
+def with_second_visit(
+    edges: np.ndarray, scans: pd.DataFrame, random: np.random.Generator
+) -> tuple[np.ndarray, pd.DataFrame]:
     """Everyone declines in two years, and every other person returns on a new scanner."""
-    flat = {"site_mean": 0, "site_spread": 0, "site_covariance": 0, "site_detection": 0}
-    first = connharm.simulate_cohort(
-        people, nodes, 2, repeat_share=0, patient_share=0, sparsity=0.1, seed=seed, **flat
-    ).cohort
-    random, moved = np.random.default_rng(seed), np.arange(people) % 2 == 0
-    before, after = first.edges * random.gamma(50, 1 / 50, (2, *first.edges.shape))
-    after *= DECLINE * np.where(moved[:, None], random.lognormal(0.2, 0.3, after.shape[1]), 1)
-    scans = first.scans[["participant_id", "age", "sex"]]
+    moved = np.arange(len(edges)) % 2 == 0
+    after = DECLINE * edges * random.gamma(25, 1 / 25, edges.shape)
+    after[moved] *= random.lognormal(0.2, 0.3, edges.shape[1])
+    scans = scans[["participant_id", "age", "sex"]]
     visits = [
         scans.assign(session_id="ses-1", site="old"),
         scans.assign(session_id="ses-2", site=np.where(moved, "new", "old"), age=scans["age"] + 2),
     ]
-    return np.vstack([before, after]), pd.concat(visits, ignore_index=True)
+    scans = pd.concat(visits, ignore_index=True)
+    names = scans["participant_id"] + "_" + scans["session_id"]
+    return np.vstack([edges, after]), scans.assign(scan_id=names)
 
 
 def decline_kept(edges: np.ndarray, scans: pd.DataFrame) -> pd.Series:
@@ -68,10 +81,12 @@ def own_distance(
     return float(np.mean(own) / np.mean(others))
 
 
-def simulated_travellers(people: int = 21, nodes: int = 30) -> tuple[np.ndarray, pd.DataFrame]:
+def simulated_travellers(
+    people: int = 12, nodes: int = 24, seed: int = 0
+) -> tuple[np.ndarray, pd.DataFrame]:
     """People who were each scanned at three sites."""
     settings = {"travellers": people, "repeat_share": 0, "patient_share": 0}
-    cohort = connharm.simulate_cohort(people, nodes, 3, **settings).cohort
+    cohort = connharm.simulate_cohort(people, nodes, 3, seed=seed, **settings).cohort
     return connharm.ConsistencyThreshold().fit_transform(cohort.edges), cohort.scans
 
 
@@ -84,32 +99,26 @@ def on_harmony(everyone: bool) -> tuple[np.ndarray, pd.DataFrame]:
     return features.to_numpy(), table.drop(columns=features.columns)
 
 
-def _traveller_rows() -> Iterator[dict]:
-    studies = [("simulated", "amount", n, *simulated_travellers()) for n in (3, 10, 20)]
+def run() -> Iterator[Figure]:
+    simulated = [simulated_travellers(seed=seed) for seed in range(COHORTS)]
+    studies = [("simulated", "amount", count, simulated) for count in (3, 10)]
     if ON_HARMONY.exists():
-        studies += [("ON-Harmony", "property", n, *on_harmony(n < 19)) for n in (3, 10, 19)]
-    for study, kind, count, edges, scans in studies:
-        row = {"study": study, "travellers": count, "none": own_distance(None, edges, scans, count)}
+        studies += [("ON-Harmony", "property", n, [on_harmony(n < 19)]) for n in (3, 10, 19)]
+    for study, kind, count, cohorts in studies:
+        distance = partial(_mean_distance, cohorts, count)
+        before = distance(None)
         for method in METHODS:
-            paired, alone = (
-                own_distance(
-                    method_class(method)(preserve=terms, kind=kind),
-                    edges,
-                    scans,
-                    count,
-                    bool(terms),
-                )
-                for terms in (["participant_id"], [])
+            estimator = partial(method_class(method), kind=kind, accept=list(CHECKS))
+            alone = distance(estimator(preserve=[]), pairs=False)
+            yield Figure(
+                f"{study}, {count} travellers, {method}, distance from oneself",
+                distance(estimator(preserve=["participant_id"])),
+                at_most=round(min(before, alone + TIE), 3),
+                detail=f"Pairing ignored: {alone:.3f}. Unharmonized: {before:.3f}.",
             )
-            row[method] = f"{paired:.3f} ({alone:.3f})"
-        yield row
 
 
-def main() -> None:
-    logging.disable(logging.WARNING)
-    print("A left-out traveller's distance from themselves (and with the pairing ignored):")
-    print(pd.DataFrame(_traveller_rows()).round(3).to_string(index=False))
-
-
-if __name__ == "__main__":
-    main()
+def _mean_distance(
+    cohorts: list, travellers: int, estimator: Harmonizer | None, pairs: bool = True
+) -> float:
+    return float(np.mean([own_distance(estimator, *each, travellers, pairs) for each in cohorts]))

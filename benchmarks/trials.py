@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from benchmarks.designs import decline_kept, with_second_visit
 from benchmarks.figures import Figure, show
 from benchmarks.real import RefusedError, load_real, parser_of, run_group
 from benchmarks.scorecard import consistent_edges
@@ -232,6 +233,17 @@ def one_bad_scan(bench: Bench) -> Iterator[Figure]:
     )
 
 
+def scanner_upgrade(bench: Bench) -> Iterator[Figure]:
+    """Everyone declines by 12% in two years, and half of them return on a new scanner."""
+    rows = bench.largest_site()
+    edges, scans = with_second_visit(bench.edges[rows], bench.scans.iloc[rows], bench.rng)
+    for method in dict.fromkeys([bench.method, "gamma-glm", "combat"]):
+        for name, options in {"default": (), "own controls": ("--preserve", PERSON, "age")}.items():
+            out = bench.run(bench.dataset(edges, scans), *ALL_EDGES, *options, method=method)
+            kept = decline_kept(bench.read(out, scans, method), scans)["new"]
+            yield Figure(f"{method}, {name}, decline kept", kept, at_least=0.9, at_most=1.1)
+
+
 TRIALS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
     trial.__name__: trial
     for trial in [
@@ -242,6 +254,7 @@ TRIALS: dict[str, Callable[[Bench], Iterator[Figure]]] = {
         weaker_not_sparser,
         older_site,
         one_bad_scan,
+        scanner_upgrade,
     ]
 }
 

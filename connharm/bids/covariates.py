@@ -171,7 +171,9 @@ def _merge(
             column.problems.append(f"in {table.sheet.path}, {clean.problem}")
         for scan, row in table.pairs:
             value, earlier = clean.values[rows[row][position]], column.values[scan]
-            if earlier is None:
+            if earlier is None or (
+                kind == AGE and _is_later_age(value, earlier, (table, row), first_seen[scan])
+            ):
                 column.values[scan], first_seen[scan] = value, (table, row)
             elif value is not None and value != earlier and (is_site or _differ(value, earlier)):
                 first, first_row = first_seen[scan]
@@ -180,6 +182,22 @@ def _merge(
                     f"{value!r} in {'another row' if first is table else table.file_of(row)}"
                 )
     return column
+
+
+def _is_later_age(
+    age: str | None, earlier: str, place: tuple[MatchedTable, int], first: tuple[MatchedTable, int]
+) -> bool:
+    """Whether a session's age follows a person's age at enrolment, and is not in another unit."""
+    numbers, _ = parse_numbers([age or "", earlier])
+    if age is None or len(numbers) < 2 or not _is_of_session(*place) or _is_of_session(*first):
+        return False
+    now, then = numbers[age], numbers[earlier]
+    return then - 1 < now < PER_YEAR["month"] * 0.9 * then
+
+
+def _is_of_session(table: MatchedTable, row: int) -> bool:
+    position = table.sheet.find(*SESSION_COLUMNS)
+    return position is not None and table.sheet.rows[row][position].strip() not in BLANKS
 
 
 def _differ(first: str, second: str) -> bool:

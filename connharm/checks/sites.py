@@ -1,5 +1,6 @@
 """Whether the sites can support a fit."""
 
+import logging
 from collections.abc import Iterator
 
 import numpy as np
@@ -14,6 +15,8 @@ from connharm.design.matrix import Design
 from connharm.design.pairing import FEWEST_PEOPLE, confounded_visits
 from connharm.design.visits import FollowUp
 from connharm.errors import DataError, UsageError, choices, itemized, quoted
+
+logger = logging.getLogger(__name__)
 
 MOST_SITES = 500
 
@@ -88,9 +91,9 @@ def check_disclosure(design: Design) -> Iterator[Failure]:
 
 def check_time(design: Design, times: FollowUp | None) -> Iterator[Failure]:
     """Fail if people changed scanner at one visit, and next to nobody shows the change without."""
-    if times is None or not times.is_longitudinal:
+    if times is None or not (visits := confounded_visits(design, times)):
         return
-    if visits := confounded_visits(design, times):
+    if times.is_longitudinal:
         yield Failure(
             "time",
             f"Everyone, or all but one or two, changed scanner at visit {visits[0] + 1} (by "
@@ -99,6 +102,12 @@ def check_time(design: Design, times: FollowUp | None) -> Iterator[Failure]:
             f"Add at least {FEWEST_PEOPLE} people who stayed on one scanner at that visit, or fit "
             "a model on people who were scanned on both within weeks, and apply that (`model`).",
             condition="these are travelling subjects whose brains have not changed",
+        )
+    elif not design.absorbs_people:
+        logger.warning(
+            "Everyone changed scanner at the same visit, and no column shows that months passed. "
+            "They are taken for travelling subjects, so any true change between the visits is "
+            "removed. If time did pass, give each session its age or its acq_time."
         )
 
 

@@ -107,7 +107,8 @@ class Coding:
         for term in terms:
             name = term_name(term)
             constant = {f.column for f in term if not _varies(scans[f.column])}
-            if constant and (preserve is None or constant <= set(may_be_constant)):
+            is_optional = preserve is None or design.absorbs_people
+            if constant and (is_optional or constant <= set(may_be_constant)):
                 logger.info("Not preserving %r: it is the same in all fitted scans.", name)
                 continue
             if constant:

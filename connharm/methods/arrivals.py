@@ -14,7 +14,7 @@ from connharm.checks import sites
 from connharm.design import Design, pairing
 from connharm.design.pairing import FEWEST_PEOPLE
 from connharm.design.visits import FollowUp
-from connharm.errors import ModelError, quoted
+from connharm.errors import DataError, quoted
 from connharm.runtime.blocks import EdgeArray
 
 KNOWN = "the model's sites"
@@ -44,7 +44,7 @@ class Arrivals:
         is_linked = ~is_known & (links >= FEWEST_PEOPLE) & (is_needed | (2 * links >= people))
         if needs_links and not is_linked.any():
             new = np.array(design.sites)[~is_known]
-            raise ModelError(
+            raise DataError(
                 "This model was learnt from travelling subjects, so a site is added through "
                 f"{FEWEST_PEOPLE} or more people who were also scanned at a site that it knows "
                 f"({quoted(known)}). These have fewer: {quoted(new)}. "

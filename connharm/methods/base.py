@@ -95,8 +95,9 @@ class Harmonizer(EdgeTransformer, ABC):
     mask_, active_
         Per edge: whether it is kept (the others become 0), and whether it is modelled (kept
         edges that were constant in the fit are returned unchanged).
-    changes_
-        The terms that the fit allowed for within people, such as time. Applying needs none of them.
+    is_paired_, changes_
+        Whether the fit compared people with themselves, and the terms, such as time, that it then
+        allowed for within them. Applying the model needs none of those.
     ranges_
         The fitted range of each numeric covariate. Beyond it, effects are held at its end.
     baseline_, sexes_, diagnoses_
@@ -424,6 +425,7 @@ class Harmonizer(EdgeTransformer, ABC):
             "coding": asdict(self.coding_),
             "ranges": asdict(self.ranges_),
             "changes": self.changes_,
+            "is_paired": self.is_paired_,
             "census": self.site_counts_,
             "diagnoses": self.diagnoses_,
             "is_fraction": self.is_fraction_,
@@ -452,7 +454,7 @@ class Harmonizer(EdgeTransformer, ABC):
         model = cls(**header["settings"])
         model.coding_ = Coding(**header["coding"])
         model.ranges_ = Ranges(**header["ranges"])
-        model.changes_ = header["changes"]
+        model.changes_, model.is_paired_ = header["changes"], header["is_paired"]
         model.site_counts_ = header["census"]
         model.diagnoses_ = header["diagnoses"]
         model.is_fraction_ = header["is_fraction"]
@@ -630,6 +632,7 @@ class Harmonizer(EdgeTransformer, ABC):
             replace(design, covariates=coded), fitted, times and times.of(rows), terms or ()
         )
         self.changes_ += coding.terms * absorbs
+        self.is_paired_ = design.is_paired
         self.coding_ = Coding() if absorbs else coding
         self.ranges_ = Ranges.learn(fitted, self.coding_.quantities)
         protected = self._protected(self.coding_.columns)

@@ -90,7 +90,7 @@ def _upgrade_format_1(header: Header, arrays: Arrays) -> None:
     arrays["largest"] = np.zeros(len(arrays["mask"]))
     # The consistent edges are mostly the strong ones, so the mask can show another node order.
     arrays["ranks"] = arrays["mask"].astype(np.uint8)
-    header |= {"is_fraction": False, "features": None, "changes": []}
+    header |= {"is_fraction": False, "features": None, "changes": [], "is_paired": False}
     header |= {"magnitudes": {}, "unlike_sites": [], "sexes": _codes_of_sex(header["coding"])}
     if header["method"] == "hurdle":
         sites = len(header["census"])

@@ -10,6 +10,7 @@ import pandas as pd
 
 from connharm.catalogue import CHECKS
 from connharm.cohort import PERSON
+from connharm.design.visits import TIME
 from connharm.report import references as refs
 from connharm.report.references import Bibliography, Reference
 from connharm.report.where_text import where_text
@@ -155,20 +156,34 @@ def _mask(results: Results, amount: str, book: Bibliography) -> str:
     )
 
 
+def _pairing(settings: Mapping[str, Any], book: Bibliography) -> Iterator[str]:
+    terms = settings["preserve"]
+    if PERSON in terms:
+        yield "Site effects were learnt from differences within people, as their own controls."
+    elif settings.get("paired"):
+        yield f"Each person was a random effect, as in longitudinal ComBat {book.cite(refs.BEER)}."
+    if TIME in terms:
+        square = " and its square" * (f"{TIME}^2" in terms)
+        groups = [term.removesuffix(f":{TIME}") for term in terms if term.endswith(f":{TIME}")]
+        products = f", and for the product of that time with {listed(groups)}" if groups else ""
+        yield f"The fit allowed for the time since each person’s first scan{square}{products}."
+    elif settings.get("paired"):
+        yield "Brains were taken not to have changed between a person’s scans."
+
+
 def _harmonization(results: Results, book: Bibliography) -> Iterator[str]:
     settings, methods = results.settings, results.methods
     each = "each of " * (len(methods) > 1)
     yield f"The connectomes were harmonized across sites with {each}{listed(methods)}."
     yield from _weights(results)
     yield from (_method(results, method, book) for method in methods)
-    terms = [term for term in settings["preserve"] if term != PERSON]
+    terms = [term for term in settings["preserve"] if term != PERSON and TIME not in term]
     yield (
         f"The covariates to preserve were {listed(terms, most=99)}."
         if terms
         else "No covariate was preserved."
     )
-    if PERSON in settings["preserve"]:
-        yield "Site effects were learnt from travelling subjects alone, as their own controls."
+    yield from _pairing(settings, book)
     if settings["model"]:
         yield f"The model and its edge mask were fitted earlier ({settings['model']})."
     if added := settings["added_sites"]:

@@ -90,6 +90,15 @@ FORTIN = Reference(
     "149–170",
     "10.1016/j.neuroimage.2017.08.047",
 )
+BEER = Reference(
+    ("Beer, J. C.", "Tustison, N. J.", "Cook, P. A.", "others"),
+    2020,
+    "Longitudinal ComBat: a method for harmonizing longitudinal multi-scanner imaging data",
+    "NeuroImage",
+    "220",
+    "117129",
+    "10.1016/j.neuroimage.2020.117129",
+)
 CHEN = Reference(
     ("Chen, A. A.", "Beer, J. C.", "Tustison, N. J.", "others"),
     2022,

@@ -22,6 +22,7 @@ from connharm.design.demographics import (
     unit_of,
 )
 from connharm.design.terms import DEFAULT_TERMS, columns_of, parse_condition
+from connharm.design.visits import TIME, follow_up
 from connharm.errors import quoted
 from connharm.methods import ConsistencyThreshold, Harmonizer, fit_masked, method_class
 from connharm.runtime.workspace import Workspace
@@ -153,7 +154,9 @@ def prepare_saved(model: Harmonizer, loaded: Loaded) -> Harmonizer:
         )
         added = [site for site in model.sites_ if site not in known]
         logger.info("Sites added to the model: %s", quoted(added))
-        if familiar := sorted(set(cohort.scans[model.site_column]) & set(known)):
+        sites, people = cohort.scans[model.site_column], cohort.scans[PERSON]
+        are_links = people[sites.isin(known)].isin(people[sites.isin(added)]).any()
+        if not are_links and (familiar := sorted(set(sites) & set(known))):
             logger.warning(
                 "The model already has %s, so these scans get its stored correction. "
                 "If yours is another scanner, give it another name.",
@@ -238,7 +241,7 @@ def _preserved_terms(options: Options, scans: pd.DataFrame) -> list[str] | None:
     if options.contrast is None or options.contrast[0] in columns_of(terms or ()):
         return terms
     fitted, column = scans[rows_where(scans, options.fit_on)], options.contrast[0]
-    if fitted[column].nunique() < 2 or PERSON in (terms or ()):
+    if fitted[column].nunique() < 2:
         return terms
     if terms is None:
         terms = [t for t in default_terms(scans) if fitted[columns_of([t])[0]].nunique() > 1]
@@ -251,6 +254,8 @@ def _fit_id(loaded: Loaded, saved: Harmonizer | None, *settings: Any) -> str:
     scans = loaded.cohort.scans
     columns = [PERSON, *columns_needed(loaded.plan.options, saved, scans)]
     values = {column: scans[column].tolist() for column in columns}
+    if (times := follow_up(scans, columns)) is not None:
+        values[TIME] = [times.time.tolist(), times.visit.tolist(), times.is_longitudinal]
     # Whether failed scans were accepted shows only in which were left out.
     failed = loaded.cohort.failed
     return digest(

@@ -84,6 +84,7 @@ def run_record(loaded: Loaded, models: Mapping[str, Harmonizer]) -> dict[str, An
             **mask_settings(model),
             "site_column": model.site_column,
             "preserve": model.preserved,
+            "paired": model.is_paired_,
             "not_found": model.provenance_.get("not_found", []),
             "fit_on": options.fit_on or model.fit_on,
             "reference_site": model.reference_site,

@@ -4,7 +4,7 @@ import pytest
 
 import connharm
 from benchmarks.added_sites import site_shifts
-from connharm.errors import DataError, ModelError
+from connharm.errors import DataError
 from tests.commands import STATISTICAL, small_cohort
 
 
@@ -39,5 +39,5 @@ def test_a_known_site_in_another_spelling_is_not_added():
 def test_a_model_of_travelling_subjects_needs_travellers_to_add_a_site():
     old, new = split(small_cohort(travellers=8))
     model = connharm.GammaGLM(preserve=["participant_id"]).fit(old.edges, covariates=old.scans)
-    with pytest.raises(ModelError, match="also scanned at a site that it knows"):
+    with pytest.raises(DataError, match="also scanned at a site that it knows"):
         model.add_sites(new.edges, covariates=new.scans)
