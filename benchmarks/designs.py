@@ -9,7 +9,7 @@ from scipy.spatial.distance import cdist
 
 import connharm
 from benchmarks.figures import Figure
-from connharm.catalogue import CHECKS, DEFAULT_METHOD
+from connharm.catalogue import CHECKS
 from connharm.methods import Harmonizer, method_class
 from connharm.simulate import NO_SITE_EFFECTS
 from tests.cohorts import SHARED
