@@ -58,8 +58,8 @@ def _tests(results: Results, answers: list[Answer], book: Bibliography) -> Itera
         "Values were ranked within each site, turned into normal scores, averaged over each "
         f"person’s scans there, and regressed on the tested variable, adjusting for {adjusted}."
     )
-    counted_in = "families" if results.has("families") else "people"
-    yield f"Sites with {FAMILIES_PER_SLOPE} or more {counted_in} per covariate had their own slopes."
+    unit = "families" if results.has("families") else "people"
+    yield f"Sites with {FAMILIES_PER_SLOPE} or more {unit} per covariate had their own slopes."
     if not all(answer.has_groups for answer in answers):
         yield "Scores were ranked too."
     units = "each person’s scans" + " and each family" * results.has("families")
