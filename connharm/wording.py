@@ -51,7 +51,13 @@ def listed(names: Iterable[object], most: int = 8) -> str:
 
 def covariates_in_words(cell: str) -> str:
     """``age, age squared and site``, from a table's ``age, age^2, site``."""
-    return listed(cell.replace("^2", " squared").split(", "), most=99)
+    return listed(map(term_in_words, cell.split(", ")), most=99)
+
+
+def term_in_words(term: str) -> str:
+    """``age squared`` for ``age^2``, and ``group × age`` for ``group:age``."""
+    words = term.replace("^2", " squared").replace(":", " × ")
+    return words.replace("time_since_baseline", "time since the first scan")
 
 
 def p_value(p: float) -> str:

@@ -78,7 +78,7 @@ def evaluate(
     family_column
         The column that relatives share. They stay in one fold, and one of them is in each test.
     group_column
-        The column of the groups whose trajectories are shown apart.
+        The column of the groups whose trajectories are shown apart, and whose effect is planted.
 
     Returns
     -------
@@ -96,7 +96,7 @@ def evaluate(
         cohort = with_failed_scans(cohort, first.site_column, first.accept)
     study, results = study_of(cohort, models, level, consistency, seed, refit, family_column)
     results += describe_cohort(study) + describe_families(study) + describe_scans(study)
-    results += _checks(study, level, all_scans)
+    results += _checks(study, level, all_scans, group_column)
     results += check_trajectories(study, gathered(results), group_column)
     tables = gathered(results + check_motion(study, with_weights=level != "none"))
     tables["notes"] = tables.get("notes", pd.DataFrame()).drop_duplicates(ignore_index=True)
@@ -135,7 +135,7 @@ def evaluate_networks(
     return evaluate_vae(cohort, models["vae"], **settings)
 
 
-def _checks(study: Study, level: str, all_scans: bool) -> Rows:
+def _checks(study: Study, level: str, all_scans: bool, group_column: str | None) -> Rows:
     # Imported late: level none needs neither compiled code nor scikit-learn.
     graphs: Rows = []
     if level != "none" or all_scans:
@@ -146,8 +146,10 @@ def _checks(study: Study, level: str, all_scans: bool) -> Rows:
         text = "Nothing was tested: the tables only describe the cohort and its scans."
         return graphs + skipped("evaluation", text, "Use `level='standard'`.")
     from connharm.evaluation.held_out import check_held_out
+    from connharm.evaluation.planted import check_planted
 
-    return check_held_out(study) + graphs + _check_in_sample(study, graphs, level == "full")
+    refitted = check_held_out(study) + check_planted(study, group_column)
+    return refitted + graphs + _check_in_sample(study, graphs, level == "full")
 
 
 def _check_in_sample(study: Study, graphs: Rows, full: bool) -> Rows:

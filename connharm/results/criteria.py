@@ -3,7 +3,7 @@
 The findings and the verdict both put one ``Outcome`` into words, and so cannot disagree.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -62,6 +62,8 @@ BIOLOGY_LOST = {
 }
 # Below these both before and after, a prediction fails anyway, and so shows nothing.
 PREDICTABLE = {"sex_auc": 0.6, "age_r": 0.2}
+# How far the share of a planted effect that comes back may be from 1.
+PLANTED_OFF = Limits(0.15, 0.2)
 # A change of scanner that bends people's course by more than chance is a warning from this share
 # of the change in those who stayed.
 CHANGE_DISTORTED = 0.1
@@ -83,19 +85,33 @@ class Outcome:
         The noise margin of each removal figure that was tested on held-out people.
     site_aucs
         How well each site is told from the others afterwards.
+    planted
+        Its rows of that table, the farthest from whole first.
     """
 
     method: str
     figures: Mapping[str, Mapping[str, Any]]
     margins: Mapping[str, float]
     site_aucs: Mapping[str, float]
+    planted: Sequence[Mapping[str, Any]] = ()
 
     @classmethod
     def of(cls, tables: Frames, method: str) -> Outcome:
         figures = {row["figure"]: row for row in records(tables, "summary", method=method)}
         margins = {name: gap for name, gap in noise_margins(tables).items() if name in figures}
         sites = records(tables, "heldoutsites", method=method) if "site_auc" in margins else []
-        return cls(method, figures, margins, {row["site"]: row["site_auc"] for row in sites})
+        planted = sorted(records(tables, "planted", method=method), key=_how_far_off, reverse=True)
+        return cls(
+            method, figures, margins, {row["site"]: row["site_auc"] for row in sites}, planted
+        )
+
+    def effects_off(self, limit: float) -> list[Mapping[str, Any]]:
+        """The planted effects that came back too weak or too strong by more than this."""
+        return [row for row in self.planted if _how_far_off(row) > limit]
+
+    @property
+    def harms_biology(self) -> bool:
+        return bool(self.biology_lost or self.effects_off(PLANTED_OFF.warning))
 
     @property
     def shares_left(self) -> dict[str, float]:
@@ -174,6 +190,10 @@ class Outcome:
 
     def _rise(self, name: str) -> float:
         return self.figures[name]["after"] - self.figures[name]["before"]
+
+
+def _how_far_off(planted: Mapping[str, Any]) -> float:
+    return abs(planted["recovered"] - 1)
 
 
 def departures(tables: Frames, method: str) -> list[dict[str, Any]]:

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
@@ -20,7 +20,7 @@ from connharm.results.table import MISSING_DATA, QUALITY, UNHARMONIZED, Frames, 
 from connharm.results.vocabulary import VOCABULARY, Vocabulary
 from connharm.stats import SIGNIFICANCE
 from connharm.weights import AMOUNT, WeightKind
-from connharm.wording import counted, fixed, listed, number, p_value, percent
+from connharm.wording import counted, fixed, listed, number, p_value, percent, term_in_words
 
 WARNING, _NOTE = "warning", "note"
 # The topics that put an Outcome into words.
@@ -141,6 +141,9 @@ def _outcomes(tables: Frames, methods: Iterable[str]) -> Iterator[Finding]:
         if lost := outcome.biology_lost:
             text = f"{method} lost differences between people. {_before_and_after(outcome, lost)}"
             yield Finding(WARNING, "biology", text, method)
+        if off := outcome.effects_off(criteria.PLANTED_OFF.mention):
+            is_grave = bool(outcome.effects_off(criteria.PLANTED_OFF.warning))
+            yield Finding(_severity(is_grave), "biology", _effects_off(method, off), method)
         if worse := outcome.worse:
             text = (
                 f"{method} made the sites differ more than they did. "
@@ -151,6 +154,23 @@ def _outcomes(tables: Frames, methods: Iterable[str]) -> Iterator[Finding]:
         if outcome.left or outcome.recognisable:
             text = " ".join(_what_remains(outcome, tables))
             yield Finding(_severity(outcome.sites_still_differ), "site effect", text, method)
+
+
+def came_back(planted: Iterable[Mapping[str, Any]]) -> str:
+    """Rows of the table planted, as in ``98% for age and 101% for sex``."""
+    return listed(f"{row['recovered']:.0%} for {term_in_words(row['term'])}" for row in planted)
+
+
+def _effects_off(method: str, planted: list[Mapping[str, Any]]) -> str:
+    text = (
+        f"{method} changed the size of effects that were planted in your data. "
+        f"What came back was {came_back(planted)}."
+    )
+    if unprotected := [row["term"] for row in planted if not row["protected"]]:
+        text += f" To keep {quoted(unprotected)}, add that to `preserve`."
+    if len(unprotected) < len(planted):
+        text += " Keep site in every later model, and compare with the unharmonized data."
+    return text
 
 
 def _what_remains(outcome: Outcome, tables: Frames) -> Iterator[str]:

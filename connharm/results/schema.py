@@ -574,6 +574,17 @@ EVALUATION_TABLES = {
             "change": "That distance minus the unharmonized one.",
         },
     ),
+    "planted": Schema(
+        "How much of a weak effect comes back after it is planted in these scans and each method "
+        "is fitted again. It is looked for with no site in the model.",
+        {
+            **_METHOD,
+            "term": "The covariate that the effect follows.",
+            "protected": "Whether the method was told to keep it, in whichever way.",
+            "edges": "The number of edges that it was planted in.",
+            "recovered": "The share that came back. 1 is all of it, and more is an exaggeration.",
+        },
+    ),
     "retest": Schema(
         "Whether people scanned repeatedly at one site can still be told apart." + _IN_SAMPLE,
         {

@@ -8,7 +8,7 @@ import pandas as pd
 from connharm.results import criteria
 from connharm.results.changes import both_changes
 from connharm.results.criteria import Outcome
-from connharm.results.findings import WARNING, Finding, easy_to_tell, findings_of_run
+from connharm.results.findings import WARNING, Finding, came_back, easy_to_tell, findings_of_run
 from connharm.results.finished_run import Results
 from connharm.results.headline import FIGURES, REMOVAL, figure_value
 from connharm.results.table import IN_FIT, SAVED_MODEL, UNHARMONIZED
@@ -167,16 +167,18 @@ def _biology(results: Results, outcome: Outcome) -> Answer:
     departures = criteria.departures(results.tables, outcome.method)
     changes = departures or results.records("changes", method=outcome.method)
     evidence = [f"{both_changes(row, results.words)}." for row in changes[:1]]
-    evidence += [*_what_was_kept(outcome), *_what_was_dropped(outcome)]
+    evidence += [*_what_came_back(outcome), *_what_was_kept(outcome), *_what_was_dropped(outcome)]
     if results.settings["preserve"] and outcome.predicts_better:
         evidence.append("A rise may be preserved covariates leaking in.")
-    if outcome.biology_lost or any(map(criteria.is_distorted, departures)):
+    if outcome.harms_biology or any(map(criteria.is_distorted, departures)):
         answer = "No: see the warning", _BAD
     elif results.not_found:
         answer = f"{listed(results.not_found).capitalize()} not preserved", _MIXED
     elif departures:
         answer = "Mostly", _MIXED
         evidence.append("Change over time may depend on the scanner.")
+    elif outcome.effects_off(criteria.PLANTED_OFF.mention):
+        answer = "Mostly", _MIXED
     elif all(outcome.figures[name]["sample"] == IN_FIT for name in checks):
         answer = "Not tested on new people", _NEUTRAL
     elif lower := outcome.biology_lower:
@@ -184,7 +186,7 @@ def _biology(results: Results, outcome: Outcome) -> Answer:
         evidence.append(f"Noticeably lower: {listed(map(_in_sentence, lower))}.")
     elif _may_have_done_harm(results, outcome.method):
         answer = "Yes, but see the warnings", _MIXED
-    elif checks == ["order_kept"]:
+    elif checks == ["order_kept"] and not outcome.planted:
         answer = "Little could be tested", _NEUTRAL
     else:
         answer = "Yes, on these checks", _GOOD
@@ -198,6 +200,14 @@ def _may_have_done_harm(results: Results, method: str) -> bool:
         or any(row["protected"] == "no" for row in criteria.confounded_covariates(results.tables))
         or bool(results.settings["ignore_columns"])
     )
+
+
+def _what_came_back(outcome: Outcome) -> Iterator[str]:
+    if off := outcome.effects_off(criteria.PLANTED_OFF.mention):
+        yield f"Planted effects came back at {came_back(off[:3])}."
+    elif shares := [row["recovered"] for row in outcome.planted]:
+        ends = dict.fromkeys(f"{share:.0%}" for share in (min(shares), max(shares)))
+        yield f"Planted effects came back at {' to '.join(ends)}."
 
 
 def _what_was_kept(outcome: Outcome) -> Iterator[str]:
@@ -231,7 +241,7 @@ def _best_method(results: Results, outcomes: Mapping[str, Outcome]) -> tuple[str
         text = f"Without held-out figures they cannot be ranked. The answers are for {first}."
         return first, Answer(question, "Not known", _NEUTRAL, [text])
     faults = {
-        "losing biology": {m for m in values.index if outcomes[m].biology_lost},
+        "losing biology": {m for m in values.index if outcomes[m].harms_biology},
         "distorting change": {
             m for m in values.index if _is_warned(results, m, "change over time")
         },

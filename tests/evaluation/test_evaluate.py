@@ -154,7 +154,8 @@ def test_each_fold_is_fitted_and_masked_without_its_held_out_people(monkeypatch)
     monkeypatch.setattr(GammaGLM, "fit", record)
     with using(nprocs=1):
         evaluate(COHORT, {"tried": MODEL}, level="standard", consistency=CONSISTENCY, seed=0)
-    assert [len(people) for people, _ in fitted] == [75] * 4
+    # The last fit is that of the planted effects, which scores nobody.
+    assert [len(people) for people, _ in fitted] == [75] * 4 + [150]
     assert not fitted[0][0] & fitted[1][0]
     assert (fitted[0][1] != fitted[1][1]).any()
 
@@ -196,6 +197,7 @@ def test_what_the_data_lack_is_skipped_with_a_note():
     assert skipped(tables) == {
         "confounding",
         "held-out figures",
+        "planted effects",
         "intra- and inter-hemispheric strength",
         "measures in millimetres",
         "matched cohort",

@@ -12,7 +12,7 @@ from connharm.report.sections.items import Chart, Item, Section, listing, pair_n
 from connharm.results.finished_run import Results
 from connharm.results.table import UNHARMONIZED
 from connharm.stats import SIGNIFICANCE
-from connharm.wording import fixed, method_name, percent
+from connharm.wording import fixed, method_name, percent, term_in_words
 
 _POOLED = "all sites pooled"
 
@@ -117,6 +117,27 @@ def _age_distance(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
     )
 
 
+def _planted(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
+    yield listing(
+        results,
+        "planted",
+        rows.assign(
+            term=rows["term"].map(term_in_words),
+            protected=rows["protected"].map({True: "yes", False: "no"}),
+        ),
+        "Do effects that were planted in your data come back?",
+        "A weak effect of each covariate was added to some connections, and the method was fitted "
+        "again. All of it should come back: 85% to 115% counts as that.",
+        {
+            "method": "Method",
+            "term": "Effect of",
+            "protected": "Preserved",
+            "edges": "Connections",
+            "recovered": ("Came back", percent),
+        },
+    )
+
+
 def _retest(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
     yield listing(
         results,
@@ -161,6 +182,7 @@ BIOLOGY_SECTION = Section(
     "Biology",
     "A constant output has no site effect either, so what tells people apart must stay.",
     [
+        ("planted", _planted),
         ("retest", _retest),
         ("travellers", _travellers),
         ("agecat", _concordance),
