@@ -145,7 +145,7 @@ def compare_edges(
     if not all(map_scan_blocks(weight_kind.allows, edges)):
         refuse_bad_weights(edges, scans, weight_kind)
     if model is not None:
-        edges = model.transform(edges, covariates=blinded(scans, model, [question]))
+        edges = model.transform(edges, covariates=blinded(scans, question.hidden_from(model)))
     regions = measure_regions(edges, weight_kind, seed, measures)
     return compare(question, edges, regions, weight_kind, names, permutations, seed)
 

@@ -136,6 +136,15 @@ class Question:
         has_spare = self.people.max() - axes.shape[1] >= FEWEST_DEGREES_OF_FREEDOM
         return bool(has_spare and residuals(self.values[:, None], axes).any())
 
+    def hidden_from(self, model: Harmonizer | None) -> list[str]:
+        """The columns that a model preserves and this test does not adjust for.
+
+        A method that knows the groups maps them differently. Its errors then make them differ,
+        which no permutation of its output can show.
+        """
+        adjusted = columns_of(self.terms)
+        return [] if model is None else [c for c in model.coding_.columns if c not in adjusted]
+
     def sizes(self, rows: np.ndarray | slice = slice(None)) -> dict[str, int]:
         """The number of people among these scans, and of those in each group."""
         people, is_case = self.people[rows], self.values[rows] > 0
@@ -146,16 +155,9 @@ class Question:
         return min(self.sizes(rows).values()) >= FEWEST_PER_GROUP
 
 
-def blinded(scans: pd.DataFrame, model: Harmonizer, questions: Sequence[Question]) -> pd.DataFrame:
-    """The scans, made alike in each preserved column that the tests do not adjust for.
-
-    A method that knows the groups maps them differently. Its errors then make them differ, which
-    no permutation of its output can show: on sparse edges, ComBat gave a false finding in a third
-    of studies.
-    """
-    adjusted = set.intersection(*(set(columns_of(question.terms)) for question in questions))
-    held = [name for name in model.coding_.columns if name in scans and name not in adjusted]
-    known = {name: scans[name].dropna().sort_values() for name in held}
+def blinded(scans: pd.DataFrame, columns: Sequence[str]) -> pd.DataFrame:
+    """The scans, all with the middle value of each of these columns."""
+    known = {name: scans[name].dropna().sort_values() for name in columns if name in scans}
     return scans.assign(**{name: v.iloc[len(v) // 2] for name, v in known.items() if len(v)})
 
 

@@ -3,6 +3,8 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import groupby
 
 import numpy as np
 import pandas as pd
@@ -55,17 +57,21 @@ def where(
     """
     first, kind = next(iter(models.values())), cohort.weight_kind
     labels, everyone = cohort.nodes["label"].to_numpy(object), np.arange(len(cohort.scans))
-    blind, results = replace(cohort, scans=blinded(cohort.scans, first, questions)), []
+    results = []
     for method in (UNHARMONIZED, *models):
         logger.info("Testing connections and regions (%s)", method)
-        blocks = Harmonized(blind, first.mask_, models.get(method)).blocks(_harmonized, everyone)
-        edges = stacked(blocks, like=cohort.edges)
-        regions = measure_regions(edges, kind, seed)
-        for question in questions:
-            found = compare(question, edges, regions, kind, labels, permutations, seed)
-            frames = _frames(question, found, permutations)
-            key = {"method": method, "term": str(question.term)}
-            results.append({name: rows.assign(**key) for name, rows in frames.items()})
+        model = models.get(method)
+        for hidden, some in groupby(questions, partial(Question.hidden_from, model=model)):
+            blind = Harmonized(
+                replace(cohort, scans=blinded(cohort.scans, hidden)), first.mask_, model
+            )
+            edges = stacked(blind.blocks(_harmonized, everyone), like=cohort.edges)
+            regions = measure_regions(edges, kind, seed)
+            for question in some:
+                found = compare(question, edges, regions, kind, labels, permutations, seed)
+                frames = _frames(question, found, permutations)
+                key = {"method": method, "term": str(question.term)}
+                results.append({name: rows.assign(**key) for name, rows in frames.items()})
     return described({name: pd.concat([part[name] for part in results]) for name in results[0]})
 
 
