@@ -67,7 +67,8 @@ def check_planted(study: Study, group_column: str | None) -> Rows:
     columns = random.permutation(study.sampled_edges(study.first_model.active_))
     each = int(len(columns) * min(MOST_OF_EDGES, 1 / max(len(terms), 1)))
     if not terms or not each:
-        return skipped(CHECK, "No covariate varies, or there are too few edges to plant one in.")
+        text = "No covariate varies, or there are too few edges to plant an effect in."
+        return skipped(CHECK, text, "Give age and sex, or name other columns with `preserve`.")
     owner = np.repeat(np.arange(len(terms)), each)
     planting = _plant(study, rows, columns[: len(owner)], owner, terms)
     results = study.run(
