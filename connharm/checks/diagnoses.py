@@ -89,6 +89,13 @@ def _level(value: object) -> str:
     return CONTROL if _means(_CONTROL, value) or _means(_NONE, value) else level_text(value)
 
 
+def controls_among(values: pd.Series) -> np.ndarray:
+    """Mark the controls in a column of diagnoses. Beside a lone diagnosis, a blank is one."""
+    codes, found = pd.factorize(values)
+    is_control = [_level(value) == CONTROL for value in found]
+    return np.array([*is_control, not any(is_control) and len(found) == 1])[codes]
+
+
 def totals(counts: PeopleBySite) -> Totals:
     """The totals over sites, which a model keeps in order to check the sites added later."""
     return {

@@ -18,9 +18,9 @@ from connharm.checks import diagnoses, sites
 from connharm.checks.covariates import codes_of_sex
 from connharm.checks.failure import Failure, enforce
 from connharm.checks.profiles import Baseline, Magnitude, profiles_of
-from connharm.checks.scans import refuse_bad_weights
+from connharm.checks.scans import refuse_bad_weights, require_weights
 from connharm.checks.screening import Purpose, Screening, accepts_all
-from connharm.cohort import PERSON, SCAN, SESSION
+from connharm.cohort import PERSON, SCAN, SESSION, node_count
 from connharm.design import Coding, Design, Ranges, pairing, people_of, rows_where
 from connharm.design.columns import (
     codes_among,
@@ -34,8 +34,9 @@ from connharm.design.leverage import with_shared_covariates
 from connharm.design.ranges import Outside
 from connharm.design.terms import columns_of, parse_condition, without_columns
 from connharm.design.visits import follow_up
-from connharm.errors import DataError, UsageError, choices, quoted
+from connharm.errors import DataError, ModelError, UsageError, choices, quoted
 from connharm.methods.arrivals import Arrivals
+from connharm.methods.deviations import Deviations, Fitted, Norms
 from connharm.methods.model_file import write_model_file
 from connharm.methods.training_set import EdgeSummary, TrainingSet
 from connharm.methods.transformer import (
@@ -59,6 +60,10 @@ HEADROOM = 2
 LEAST_KEPT = 0.1
 PER_SITE = "site_"
 UNKNOWN_SITES = ("error", "adapt")
+NO_NORMS = (
+    "It holds no norms. Fit it again with hurdle, which always learns them, or have another "
+    "method's fit learn them too (`learn_norms`)."
+)
 
 
 class Harmonizer(EdgeTransformer, ABC):
@@ -106,6 +111,8 @@ class Harmonizer(EdgeTransformer, ABC):
         The weights are a property of which none was over 1, so none is raised beyond that.
     largest_
         Each edge's largest fitted weight, rounded up by less than a factor of 2.
+    norms_
+        What `deviations` compares scans with, or else the reason why there is nothing.
     parameters_
         The learnt arrays. Those whose name starts with ``site_`` have one row per site.
     provenance_
@@ -119,6 +126,9 @@ class Harmonizer(EdgeTransformer, ABC):
     saves_fitted_slopes: ClassVar[bool] = True
     # Why the model must not be saved. One that was loaded has a file already.
     disclosures_: Sequence[Failure] = ()
+    # True where every fit learns norms. They would take longer than the quick methods' own fits.
+    learns_norms: ClassVar[bool] = False
+    norms_: Norms | str = NO_NORMS
 
     __metadata_request__fit: ClassVar = {
         "covariates": True,
@@ -233,6 +243,7 @@ class Harmonizer(EdgeTransformer, ABC):
         self.site_counts_ = _site_counts(data, added=False)
         self.provenance_: dict[str, Any] = {}
         self.parameters_ = self._fit(data)
+        self.norms_ = self._norms_of(edges, scans, rows) if self.learns_norms else NO_NORMS
         return self
 
     def transform(self, X: Any, *, covariates: pd.DataFrame | None = None) -> Any:
@@ -279,6 +290,64 @@ class Harmonizer(EdgeTransformer, ABC):
         self.fit(X, y, covariates=covariates, **fit)
         edges, scans = self._unpack(X, covariates, fitting=False)
         return shaped_like(X, covariates, self._harmonized(edges, scans))
+
+    def deviations(self, X: Any, *, covariates: pd.DataFrame | None = None) -> Any:
+        """Each connection's z score against the fitted controls, in the shape given.
+
+        It is given the scan's site and preserved covariates, but no diagnosis. ``X`` holds weights
+        that are not harmonized. An edge that is missing, or is not modelled, gets NaN.
+        """
+        return self.all_deviations(X, covariates=covariates).edges
+
+    def region_deviations(self, X: Any, *, covariates: pd.DataFrame | None = None) -> np.ndarray:
+        """As `deviations`, for each region's connections taken together, (scans, nodes)."""
+        node_count(self.n_features_in_)
+        return self.all_deviations(X, covariates=covariates).regions
+
+    def all_deviations(self, X: Any, *, covariates: pd.DataFrame | None = None) -> Deviations:
+        """The z scores of connections, of regions and of each scan's overall level, at once."""
+        check_is_fitted(self, "parameters_")
+        norms, (edges, scans) = self.require_norms(), self._unpack(X, covariates, fitting=False)
+        design = self.norms_design_of(scans := norms.as_controls(scans))
+        require_weights(edges, scans, self.weight_kind)
+        self._screen(edges, scans, "apply")
+        for outside in self.outside_range(scans):
+            logger.warning("deviations: %s", outside.text)
+        found = norms.deviations(edges, design)
+        return found._replace(edges=shaped_like(X, covariates, found.edges))
+
+    def learn_norms(self, X: Any, *, covariates: pd.DataFrame | None = None) -> Self:
+        """Learn what `deviations` needs from the scans that were fitted on, as `Hurdle` does."""
+        check_is_fitted(self, "parameters_")
+        edges, scans = self._unpack(X, covariates, fitting=False)
+        rows = rows_where(scans, self.fit_on) & self._screen(edges, scans, "fit")
+        self.norms_ = self._norms_of(edges, scans, rows)
+        self.require_norms()
+        return self
+
+    def require_norms(self) -> Norms:
+        if isinstance(self.norms_, str):
+            raise ModelError(f"This {self.name} model cannot give deviations. {self.norms_}")
+        return self.norms_
+
+    def norms_design_of(self, scans: pd.DataFrame) -> Design:
+        """As `design_of`, and stop if the model has no norms for these scans."""
+        norms = self.require_norms()
+        return norms.of_own_sites(self._full_design(norms.as_controls(scans)))
+
+    def _full_design(self, scans: pd.DataFrame) -> Design:
+        """With the people and the covariates, even where the method's own map needs neither."""
+        site = self._site_codes(scans)
+        covariates = self._held_covariates(scans, np.array(self.sites_)[site])
+        return Design(tuple(self.sites_), site, people_of(scans), covariates)
+
+    def _norms_of(self, edges: EdgeArray, scans: pd.DataFrame, rows: np.ndarray) -> Norms | str:
+        fitted = self._fitted(edges, scans, rows)
+        return Norms.learn(fitted, self.coding_, self.weight_kind, self.active_)
+
+    def _fitted(self, edges: EdgeArray, scans: pd.DataFrame, rows: np.ndarray) -> Fitted:
+        scans = scans[rows]
+        return Fitted(edges, rows, scans, self._full_design(scans), self._protected(()))
 
     def _harmonized(self, edges: EdgeArray, scans: pd.DataFrame) -> EdgeArray:
         blocks = map_scan_blocks(self.harmonize_block, edges, self.design_of(scans))
@@ -378,6 +447,9 @@ class Harmonizer(EdgeTransformer, ABC):
             name: np.concatenate([array, added[name][own]]) if name.startswith(PER_SITE) else array
             for name, array in self.parameters_.items()
         }
+        if isinstance(self.norms_, Norms):
+            rows = data.design.site >= own.start
+            extended.norms_ = self.norms_.with_sites(extended._fitted(edges, data.scans, rows))
         return extended
 
     def screening(
@@ -437,7 +509,8 @@ class Harmonizer(EdgeTransformer, ABC):
         }
         arrays = {"mask": self.mask_, "active": self.active_, "largest": self.largest_}
         arrays["ranks"] = self.baseline_.ranks
-        write_model_file(Path(path), header, arrays | self._saved_parameters())
+        header["norms"], norms = Norms.stored(self.norms_)
+        write_model_file(Path(path), header, arrays | norms | self._saved_parameters())
 
     def _saved_parameters(self) -> Parameters:
         """What a file may hold of ``parameters_``."""
@@ -466,6 +539,8 @@ class Harmonizer(EdgeTransformer, ABC):
         model.mask_, model.active_ = arrays.pop("mask"), arrays.pop("active")
         model.largest_ = arrays.pop("largest")
         model.n_features_in_ = len(model.mask_)
+        stored = header.get("norms", NO_NORMS)
+        model.norms_ = Norms.restore(stored, arrays, model.weight_kind, model.active_)
         model.parameters_ = arrays
         return model
 

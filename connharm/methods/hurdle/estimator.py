@@ -39,6 +39,7 @@ class Hurdle(Harmonizer):
     """
 
     name = "hurdle"
+    learns_norms = True
 
     def _fit(self, data: TrainingSet) -> Parameters:
         if not data.kind.is_signed:
