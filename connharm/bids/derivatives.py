@@ -30,7 +30,7 @@ from connharm.weights import AMOUNT, WeightKind
 
 logger = logging.getLogger(__name__)
 
-THRESHOLDED = "thresholded"
+THRESHOLDED, DEVIATION = "thresholded", "deviation"
 STORAGE = {
     "tsv": {"StorageFormat": "Full"},
     "h5": {
@@ -67,9 +67,15 @@ class Stored(NamedTuple):
         return self.folder / f"{self.stem}_desc-{self.desc}_relmat.{extension}"
 
     @property
+    def tables(self) -> list[Path]:
+        """The table of regions that goes with a matrix of deviations, and its dictionary."""
+        names = (f"{self.stem}_desc-{self.desc}_regions.{ending}" for ending in ("tsv", "json"))
+        return [self.folder / name for name in names] if self.desc == DEVIATION else []
+
+    @property
     def paths(self) -> list[Path]:
         """The files that it may have, with the sidecar last."""
-        return [self.path(extension) for extension in (*_ENCODERS, "json")]
+        return [*self.tables, *(self.path(extension) for extension in (*_ENCODERS, "json"))]
 
     def sidecar(self) -> dict[str, Any]:
         return read_own_json(self.path("json"))
@@ -86,14 +92,17 @@ class Stored(NamedTuple):
         extension: str,
         sidecar: dict[str, Any],
         writer: str,
+        tables: Sequence[bytes] = (),
     ) -> None:
         """Write the matrix unless it is current. The sidecar comes last, and vouches for it."""
-        content, description = _ENCODERS[extension](matrix, labels), encode_json(sidecar)
-        if holds(self.path("json"), description) and holds(self.path(extension), content):
+        files = dict(zip(self.tables, tables, strict=True))
+        files[self.path(extension)] = _ENCODERS[extension](matrix, labels)
+        files[self.path("json")] = encode_json(sidecar)
+        if all(holds(*file) for file in reversed(files.items())):
             return
         self.path("json").unlink(missing_ok=True)
-        write_whole(self.path(extension), content, writer)
-        write_whole(self.path("json"), description, writer)
+        for path, content in files.items():
+            write_whole(path, content, writer)
 
 
 @dataclass(frozen=True)
@@ -232,13 +241,8 @@ class GroupStore:
         return [*tables, *self.mask, *self.figures()]
 
     def write_table(self, name: str, table: Table, suffix: str = "stats") -> None:
-        columns = {
-            column: {"Description": table.columns[column], "Format": column_format(values)}
-            for column, values in table.rows.items()
-        }
-        path, dictionary = self.table(name, suffix)
-        write_whole(path, encode_tsv(table.rows))
-        write_whole(dictionary, encode_json({"Description": table.description, **columns}))
+        for path, content in zip(self.table(name, suffix), table_files(table), strict=True):
+            write_whole(path, content)
 
     def read_table(
         self, name: str, skip: Collection[str] = ()
@@ -272,6 +276,15 @@ class GroupStore:
             move(model, kept)
             logger.info("Moved the earlier %s model to %s", desc, kept.parent)
         sidecar.unlink(missing_ok=True)
+
+
+def table_files(table: Table) -> tuple[bytes, bytes]:
+    """A table as TSV, and its dictionary as JSON."""
+    columns = {
+        column: {"Description": table.columns[column], "Format": column_format(values)}
+        for column, values in table.rows.items()
+    }
+    return encode_tsv(table.rows), encode_json({"Description": table.description, **columns})
 
 
 def encode_json(content: Any) -> bytes:

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from connharm.bids.datasets import is_own_output
-from connharm.bids.derivatives import THRESHOLDED, encode_json, read_own
+from connharm.bids.derivatives import DEVIATION, THRESHOLDED, encode_json, read_own
 from connharm.bids.scans import Dataset, Scan
 from connharm.catalogue import METHODS, desc_label
 from connharm.cohort import PERSON
@@ -29,7 +29,7 @@ BIDS_VERSION = "1.11.1"
 DESCRIPTION = "dataset_description.json"
 
 # BIDS has no connectivity matrices, reports or group folder yet. A trailing slash would not match.
-_IGNORED = ("*_relmat.*", "*.html", "/group", "/atlas-*_nodes.*")
+_IGNORED = ("*_relmat.*", "*_regions.*", "*.html", "/group", "/atlas-*_nodes.*")
 _PARTICIPANT_COLUMNS = {
     "source_dataset": "The dataset that this person's connectomes came from.",
     "source_participant_id": "This person's identifier in that dataset.",
@@ -173,6 +173,7 @@ def _with_descriptions(path: Path) -> bytes | None:
         desc_label(name): f"Masked and harmonized with {name}: {method.description}."
         for name, method in METHODS.items()
     }
+    texts[DEVIATION] = "Z scores against a model's controls, for research only."
     table = _Rows.read(path, "desc_id")
     listed = table.keys()
     lacking = {f"desc-{d}": [text] for d, text in texts.items() if f"desc-{d}" not in listed}

@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 from connharm.bids.derivatives import (
+    DEVIATION,
     THRESHOLDED,
     GroupStore,
     MatrixStore,
@@ -163,7 +164,7 @@ def stored_scans(
 
 def scan_files(root: Path, thresholded: Stored, candidates: Iterable[Stored] = ()) -> ScanFiles:
     """Sort out which of the matrices that lie under a scan's name are ours."""
-    descs = {THRESHOLDED, *map(desc_label, METHODS)}
+    descs = {THRESHOLDED, DEVIATION, *map(desc_label, METHODS)}
     sidecars = {entry: entry.sidecar() for entry in candidates if entry.desc in descs}
     signed = [path for entry, sidecar in sidecars.items() for path in _signed(entry, sidecar)]
     ledger = Ledger(root, thresholded.stem, signed)
@@ -186,10 +187,11 @@ def _signed(entry: Stored, sidecar: dict[str, Any]) -> list[Path]:
             if entry.desc == THRESHOLDED:
                 fits = "Digest" in sidecar and sidecar.get("Scan", entry.scan) == entry.scan
             else:
-                method = desc_label(str(sidecar.get("Method")))
-                fits = method == entry.desc and f"/{entry.stem}_desc-" in source
+                desc = DEVIATION if "NormsID" in sidecar else desc_label(str(sidecar.get("Method")))
+                fits = desc == entry.desc and f"/{entry.stem}_desc-" in source
             if fits and software.startswith("pkg:generic/connharm@"):
-                return [entry.path("json"), entry.path(settings.get("output_format", "tsv"))]
+                endings = "json", settings.get("output_format", "tsv")
+                return [*map(entry.path, endings), *entry.tables]
     return []
 
 

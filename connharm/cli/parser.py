@@ -371,6 +371,12 @@ def _evaluation(add: Any) -> None:
         help="Limit --contrast and --clinical to these scans, such as sex=M.",
     )
     add(
+        "--deviations",
+        action="store_true",
+        help="Write each scan's z scores against the model's controls, for its connections and "
+        "regions. For research only. At the participant level it needs --model.",
+    )
+    add(
         "--family-column",
         metavar="COLUMN",
         help="The column that relatives share, and that is empty for others. A family is never "
@@ -460,6 +466,10 @@ def parse(arguments: Sequence[str]) -> Options:
     options = Options(**given, command=shlex.join(["connharm", *arguments]))
     if options.add_sites and (options.model is None or options.analysis_level != "group"):
         parser.error("--add-sites extends a --model, at the group level. Give both.")
+    if options.deviations and options.reports_only:
+        parser.error("--deviations needs a run. Leave out --reports-only.")
+    if options.deviations and options.model is None and options.analysis_level != "group":
+        parser.error("--deviations compares with a model's controls. Give --model, or run group.")
     if options.export and options.reports_only:
         parser.error("--export needs a group run. Leave out --reports-only.")
     if options.subset and not (options.contrast or options.clinical):

@@ -16,6 +16,7 @@ from connharm.report.sections.cohort_and_scans import (
     COVERAGE_SECTION,
     SCANS_SECTION,
 )
+from connharm.report.sections.deviations import DEVIATIONS_SECTION
 from connharm.report.sections.edgewise import DISTRIBUTIONS_SECTION, EDGES_SECTION
 from connharm.report.sections.graph_measures import GRAPH_SECTION, VAE_SECTION
 from connharm.report.sections.items import Attachment, Chart
@@ -45,6 +46,7 @@ SECTIONS = (
     DISTRIBUTIONS_SECTION,
     VAE_SECTION,
     BRAIN_AGE_SECTION,
+    DEVIATIONS_SECTION,
     COVERAGE_SECTION,
 )
 _SAMPLES = {

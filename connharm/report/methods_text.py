@@ -372,6 +372,12 @@ def _analyses(results: Results, book: Bibliography) -> Iterator[str]:
             f"({row['column']}). Relatives were kept on one side of every split, tests of site "
             "effects took one scan per family, and standard errors were clustered by family."
         )
+    for row in results.records("deviationsites")[:1]:
+        given = f" and {row['given']}" if isinstance(row["given"], str) else ""
+        yield (
+            "Each scan’s connections and regions were expressed as z scores against the fitted "
+            f"controls, from a regression on site{given} with skewed, heavy-tailed residuals."
+        )
     if results.has("brainage"):
         yield (
             "Age was predicted by principal components and support vector regression, tuned by "

@@ -3,14 +3,15 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from io import BytesIO
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
 from connharm.report.pages import render
-from connharm.results.vocabulary import VOCABULARY
-from connharm.weights import AMOUNT, WeightKind
+from connharm.results.vocabulary import USUAL_Z, VOCABULARY
+from connharm.weights import AMOUNT, SIGNED, WeightKind
 
 # Lightness falls steadily from weak to strong, so the ramp reads without colour vision.
 _RAMP = ((232, 238, 178), (96, 188, 160), (38, 116, 166), (24, 24, 84))
@@ -19,6 +20,31 @@ _SHADES = 63
 ABSENT, KEPT, DROPPED = (255, 255, 255), (204, 209, 216), (200, 70, 0)
 # White would read as a signed weight of 0.
 MISSING = (110, 110, 110)
+# The z score at which colours and bars end, unless a region lies beyond.
+_FULL_Z = 4.0
+
+
+@dataclass(frozen=True)
+class Unusual:
+    """A scan's z scores against a model's controls.
+
+    Attributes
+    ----------
+    matrix, regions, overall
+        Those of its connections, the rows of its table of regions, and the z score of its level.
+    people, people_at_site, given
+        The controls, those of them at its site, and the covariates that are allowed for.
+    cautions
+        Sentences on covariates that lie outside the fitted range.
+    """
+
+    matrix: np.ndarray
+    regions: Sequence[Mapping[str, Any]]
+    overall: float
+    people: int
+    people_at_site: int
+    given: Sequence[str]
+    cautions: Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -52,6 +78,7 @@ class ScanView:
     kind: WeightKind = AMOUNT
     is_thresholded: bool = True
     is_masked: bool = True
+    unusual: Unusual | None = None
 
 
 def render_participant(title: str, scans: Sequence[ScanView], settings: Mapping[str, str]) -> str:
@@ -82,6 +109,27 @@ def _describe(scan: ScanView) -> dict[str, Any]:
         "high": high,
         "ramp": _ramp(kind),
         "dropped": fate if len(steps) > 1 and not kind.is_signed else None,
+        "unusual": scan.unusual and _standing_out(scan.unusual),
+    }
+
+
+def _standing_out(found: Unusual) -> dict[str, Any]:
+    """The regions beyond the usual limit. Those beyond Bonferroni's for all regions stand out."""
+    scored = [row for row in found.regions if not np.isnan(row["z"])]
+    limit = -NormalDist().inv_cdf(0.025 / max(len(scored), 1))
+    rows = sorted((r for r in scored if abs(r["z"]) > USUAL_Z), key=lambda row: -abs(row["z"]))
+    beyond = sum(row["edges_low"] + row["edges_high"] for row in found.regions)
+    return {
+        "rows": rows,
+        "striking": [row["node"] for row in rows if abs(row["z"]) > limit],
+        "regions": len(scored),
+        "usual": USUAL_Z,
+        "limit": limit,
+        "reach": max([_FULL_Z, *(abs(row["z"]) for row in rows)]),
+        "beyond": beyond / max(sum(row["edges"] for row in found.regions), 1),
+        "image": _image(SIGNED, found.matrix.clip(-_FULL_Z, _FULL_Z), -_FULL_Z, _FULL_Z),
+        "full": _FULL_Z,
+        "ramp": _DIVERGING,
     }
 
 

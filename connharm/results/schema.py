@@ -9,6 +9,7 @@ from collections.abc import Mapping
 import pandas as pd
 
 from connharm.graph import DESCRIPTIONS, is_nodal
+from connharm.results.deviation_schema import DEVIATION_TABLES
 from connharm.results.headline import FIGURES
 from connharm.results.table import Schema, Table
 from connharm.results.where_schema import WHERE_TABLES
@@ -952,7 +953,9 @@ FIT_TABLES = {
     ),
 }
 
-SCHEMAS = EVALUATION_TABLES | VAE_TABLES | ANALYSIS_TABLES | WHERE_TABLES | FIT_TABLES
+SCHEMAS = (
+    EVALUATION_TABLES | VAE_TABLES | ANALYSIS_TABLES | WHERE_TABLES | DEVIATION_TABLES | FIT_TABLES
+)
 
 
 def described(frames: Mapping[str, pd.DataFrame]) -> dict[str, Table]:

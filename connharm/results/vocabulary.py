@@ -73,3 +73,6 @@ VOCABULARY = {
         origin="images, head motion and processing",
     ),
 }
+
+# One in twenty of a healthy person's z scores lies beyond this.
+USUAL_Z = 1.96

@@ -138,6 +138,9 @@ def fit_models(loaded: Loaded, names: list[str]) -> tuple[Loaded, dict[str, Harm
         logger.info("Fitting %s", name)
         models[name] = model = fit_masked(_estimator(name, options, **shared), cohort, mask)
         model.design_of(cohort.scans)  # Scans outside --fit-on may have a level that it lacks.
+        if options.deviations and not model.learns_norms:
+            sound = cohort.without_failed()
+            model.learn_norms(sound.edges, covariates=sound.scans)
         model.provenance_ = provenance(loaded, masking, dict.fromkeys(model.sites_, fit_id))
         model.provenance_["not_found"] = not_found
     logger.info("Sites: %s. Preserved: %s.", quoted(model.sites_), quoted(model.preserved))
@@ -197,7 +200,7 @@ def columns_named(options: Options, saved: Harmonizer | None) -> list[str]:
 def columns_needed(options: Options, saved: Harmonizer | None, scans: pd.DataFrame) -> list[str]:
     """The columns in which every scan must have a value."""
     if saved is not None and not options.add_sites:
-        return columns_to_apply(saved)
+        return columns_to_apply(saved, options)
     if saved is not None:
         columns = [saved.site_column, *saved.coding_.columns]
         conditions = [options.fit_on or saved.fit_on]

@@ -20,6 +20,7 @@ from connharm.report.methods_text import MethodsText
 from connharm.results.table import Table
 from connharm.runtime.workspace import Workspace
 from connharm.workflows import fit
+from connharm.workflows.deviations import deviation_tables, write_deviations
 from connharm.workflows.export import write_export
 from connharm.workflows.fit import threshold_of
 from connharm.workflows.load import Loaded
@@ -85,8 +86,12 @@ def _publish(changes: Changes, loaded: Loaded, models: Models, started: float) -
     write_models(group, loaded, models)
     for model in models.values():
         write_export(group, ledger, loaded, model, write_harmonized(store, loaded, model))
+    tables = {}
+    if loaded.plan.options.deviations:
+        model = next(iter(models.values()))
+        tables = deviation_tables(loaded, model, write_deviations(store, loaded, model))
     list_participants(store.root, loaded.plan.selection.scans, create=True)
-    write_results(group, ledger, loaded, models, _evaluate(loaded, models))
+    write_results(group, ledger, loaded, models, _evaluate(loaded, models) | tables)
     return write_report(group, ledger)
 
 
@@ -95,6 +100,8 @@ def _check_analyses(loaded: Loaded, model: Harmonizer) -> None:
     options, scans = loaded.plan.options, loaded.cohort.scans
     family = options.family_column
     check_families(scans, family, model.site_column)
+    if options.deviations:
+        model.norms_design_of(scans)
     if options.brain_age is not None:
         from connharm.analyses.brain_age import check_brain_age
 

@@ -67,6 +67,7 @@ class Options:
     contrast: tuple[str, str, str] | None = None
     clinical: tuple[str, ...] = ()
     subset: str | None = None
+    deviations: bool = False
     family_column: str | None = None
     permutations: int | None = None
     sweep: tuple[float, ...] = ()
@@ -95,6 +96,7 @@ FLAGS = {field.name: flag(field.name) for field in fields(Options)} | {
     "epochs": "--vae-epochs",
     "ignore_columns": "--ignore-column",
     "kind": "--weight-kind",
+    "learn_norms": "--deviations",
     "learning": "--vae-learning",
     "level": "--evaluation",
     "output_dir": "OUTPUT_DIR",

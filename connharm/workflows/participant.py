@@ -13,12 +13,13 @@ import numpy as np
 from connharm.bids.derivatives import page_path, scan_folder, source_uris
 from connharm.bids.output_dataset import check_dataset, list_participants, start_dataset
 from connharm.cohort import to_matrices
-from connharm.report.participant_page import ScanView, render_participant
+from connharm.report.participant_page import ScanView, Unusual, render_participant
 from connharm.runtime.blocks import EdgeArray, spans
 from connharm.runtime.files import workers_writing, write_if_changed
 from connharm.runtime.parallel import map_tasks
 from connharm.runtime.workspace import Workspace
 from connharm.version import __version__
+from connharm.workflows.deviations import norms_of_site, region_rows, write_deviations
 from connharm.workflows.load import Loaded, NothingLeftError, load
 from connharm.workflows.options import Options, flag
 from connharm.workflows.plan import Plan, make_plans
@@ -28,6 +29,7 @@ from connharm.workflows.write import store_of, write_harmonized, write_threshold
 
 if TYPE_CHECKING:
     from connharm.methods import Harmonizer
+    from connharm.methods.deviations import Deviations
 
 logger = logging.getLogger(__name__)
 
@@ -63,14 +65,16 @@ def run_participant(options: Options, output: Path, workspace: Workspace) -> Non
     if not scans:
         return
 
-    harmonized = None
+    harmonized = deviations = None
     for loaded in atlases:
         store = store_of(output, loaded.plan)
         write_thresholded(store, loaded)
         if model is not None:
             harmonized = write_harmonized(store, loaded, model)
             _warn_of_inflation(loaded, model, harmonized)
-    _write_pages(output, atlases, model, harmonized)
+            if options.deviations:
+                deviations = write_deviations(store, loaded, model)
+    _write_pages(output, atlases, model, harmonized, deviations)
     list_participants(output, scans, create=False)
     logger.info("Done. The results are in %s", output)
 
@@ -80,8 +84,11 @@ def _load(plan: Plan, model: Harmonizer | None, workspace: Workspace) -> Loaded:
         covariates = plan.covariates([]) if plan.settings.columns else plan.identities()
         return load(plan, covariates, [], workspace, raw=True)
     covariates = plan.covariates(model.coding_.columns, model.site_column)
-    loaded = load(plan, covariates, columns_to_apply(model), workspace, raw=True)
-    return checked_against(model, loaded)
+    loaded = load(plan, covariates, columns_to_apply(model, plan.options), workspace, raw=True)
+    loaded = checked_against(model, loaded)
+    if plan.options.deviations:
+        model.norms_design_of(loaded.cohort.scans)
+    return loaded
 
 
 def _warn_of_inflation(loaded: Loaded, model: Harmonizer, harmonized: EdgeArray) -> None:
@@ -97,7 +104,11 @@ def _warn_of_inflation(loaded: Loaded, model: Harmonizer, harmonized: EdgeArray)
 
 
 def _write_pages(
-    output: Path, atlases: Sequence[Loaded], model: Harmonizer | None, edges: EdgeArray | None
+    output: Path,
+    atlases: Sequence[Loaded],
+    model: Harmonizer | None,
+    edges: EdgeArray | None,
+    deviations: Deviations | None,
 ) -> None:
     """Write each session's page. ``edges`` are the model's results, if one was applied."""
     pages: dict[Path, list[Fields]] = defaultdict(list)
@@ -116,6 +127,7 @@ def _write_pages(
                     "kind": selection.kind,
                     "is_thresholded": is_thresholded,
                     "is_masked": model is not None and not model.mask_.all(),
+                    "unusual": model and deviations and _unusual(loaded, model, deviations, row),
                     **{key: a if a is None else a[row : row + 1] for key, a in arrays.items()},
                 }
             )
@@ -132,6 +144,21 @@ def _write_pages(
             pass
 
 
+def _unusual(loaded: Loaded, model: Harmonizer, found: Deviations, row: int) -> Fields:
+    """The fields of a scan's `Unusual`, with its z scores still as rows of their arrays."""
+    scan = loaded.cohort.scans[row : row + 1]
+    norms = norms_of_site(model, scan[model.site_column].iloc[0])
+    return {
+        "matrix": found.edges[row : row + 1],
+        "regions": found.regions[row],
+        "overall": found.overall[row],
+        "people": norms["People"],
+        "people_at_site": norms["PeopleAtSite"],
+        "given": norms["Given"],
+        "cautions": [outside.text for outside in model.outside_range(scan)],
+    }
+
+
 def _is_thresholded(loaded: Loaded) -> bool:
     return loaded.cohort.weight_kind.is_amount or any(scan.counts for scan in loaded.scans)
 
@@ -146,4 +173,9 @@ def _write_some_pages(
 
 def _matrices(fields: Fields) -> Fields:
     present = [key for key in MATRICES if fields[key] is not None]
-    return {key: to_matrices(np.asarray(fields[key])[0]) for key in present}
+    matrices: Fields = {key: to_matrices(np.asarray(fields[key])[0]) for key in present}
+    if own := fields["unusual"]:
+        matrix = to_matrices(np.asarray(own["matrix"])[0])
+        regions = region_rows(fields["labels"], matrix, own["regions"]).to_dict("records")
+        matrices["unusual"] = Unusual(**own | {"matrix": matrix, "regions": regions})
+    return matrices

@@ -14,6 +14,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from connharm.bids.derivatives import (
+    DEVIATION,
     THRESHOLDED,
     GroupStore,
     MatrixStore,
@@ -40,6 +41,7 @@ from connharm.catalogue import desc_label
 from connharm.errors import OutputError, itemized, quoted
 from connharm.runtime.files import remove_partials
 from connharm.wording import counted
+from connharm.workflows.deviations import norms_ids
 from connharm.workflows.export import content_digest, export_paths
 from connharm.workflows.load import Loaded
 from connharm.workflows.plan import Plan
@@ -78,11 +80,19 @@ class Freshness:
             sidecars = harmonized_sidecars(store, loaded, models[0])
             self._harmonized = dict(zip(names, sidecars, strict=True))
             self._fit_ids = set(models[0].provenance_["fit_ids"].values())
+        self._norms = next(filter(None, map(norms_ids, models)), None)
         self._settings = {m.name: encode_json(method_fields(m)["MethodSettings"]) for m in models}
 
     def of_matrix(self, entry: Stored, sidecar: Mapping[str, Any]) -> bool:
         ours = self._thresholded.get(entry.scan)
-        if ours is not None and sidecar.get("WeightKind") not in (None, ours["WeightKind"]):
+        kind = sidecar.get("SourceWeightKind", sidecar.get("WeightKind"))
+        if ours is not None and kind not in (None, ours["WeightKind"]):
+            return False
+        if (
+            entry.desc == DEVIATION
+            and self._norms
+            and sidecar.get("NormsID") != self._norms.get(sidecar.get("Site", ""))
+        ):
             return False
         if entry.desc == THRESHOLDED:
             return ours is None or _agree(sidecar, ours, "Digest", "Settings")
@@ -215,13 +225,16 @@ def _replace_scans(
     store, extension = changes.store, loaded.plan.settings.output_format
     changes.lost |= dict.fromkeys(replaced_by_others(store, loaded, changes.scans), OTHER_STUDY)
     descs = [THRESHOLDED, *(desc_label(model.name) for model in models)]
+    descs += [DEVIATION] * loaded.plan.options.deviations
     for scan in loaded.scans:
         if scan.name not in changes.scans:
             changes.scans[scan.name] = scan_files(store.root, store.entry(scan, THRESHOLDED))
         files = changes.scans[scan.name]
         changes.drop(scan.name, freshness.stale(files))
         changes.claims[files.ledger] = [
-            store.entry(scan, desc).path(ending) for desc in descs for ending in (extension, "json")
+            path
+            for entry in (store.entry(scan, desc) for desc in descs)
+            for path in (entry.path(extension), entry.path("json"), *entry.tables)
         ]
     if table := node_table_to_write(store, loaded):
         changes.claims[nodes_ledger(store.root, table)] = [table]

@@ -30,6 +30,8 @@ def open_model(options: Options) -> Harmonizer | None:
     from connharm.methods import load_model
 
     model = load_model(options.model)
+    if options.deviations:
+        model.require_norms()
     settings = model.get_params()
     given = {
         "method": " ".join(options.method) or None,
@@ -72,8 +74,9 @@ def _terms(texts: Sequence[str]) -> list[str]:
     return sorted(map(term_name, parse_terms(texts)))
 
 
-def columns_to_apply(model: Harmonizer) -> list[str]:
-    return [model.site_column, *(model.coding_.columns if model.applies_covariates else ())]
+def columns_to_apply(model: Harmonizer, options: Options) -> list[str]:
+    has_use = model.applies_covariates or options.deviations
+    return [model.site_column, *(model.coding_.columns if has_use else ())]
 
 
 def checked_against(model: Harmonizer, loaded: Loaded) -> Loaded:
