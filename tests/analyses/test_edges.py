@@ -205,6 +205,13 @@ def test_a_sites_scale_and_the_order_of_scans_change_no_statistic():
     np.testing.assert_allclose(compare(bent[order], scans.iloc[order]).edges["z"], z)
 
 
+def test_several_columns_can_name_the_site():
+    edges, scans = study(sites=4)
+    apart = scans.assign(site=scans["site"] // 2, scanner=scans["site"] % 2)
+    found = compare(edges, apart, site=["site", "scanner"])
+    np.testing.assert_allclose(found.edges["z"], compare(edges, scans).edges["z"])
+
+
 def test_a_model_is_applied_blind_to_the_groups():
     edges, scans = study(120, 2, 190)
     scans = scans.assign(group=np.random.default_rng(0).permutation(scans["group"]))

@@ -1,7 +1,7 @@
 """Testing every connection, every region's measures and the subnetworks for one term."""
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
@@ -79,7 +79,7 @@ def compare_edges(
     seed: int = 0,
     model: Harmonizer | None = None,
     kind: str = "amount",
-    site: str = "site",
+    site: str | Sequence[str] = "site",
     subset: str | None = None,
     family_column: str | None = None,
     labels: Iterable[Any] | None = None,
@@ -127,7 +127,8 @@ def compare_edges(
         check_is_fitted(model, "parameters_")
         kind, site, preserved = model.kind, model.site_column, preserved_columns(model)
     weight_kind = WeightKind.named(kind)
-    edges, scans = _Input(weight_kind.name).read(edges, covariates)
+    reader = _Input(weight_kind.name, site)
+    (edges, scans), site = reader.read(edges, covariates), reader.site_column
     nodes = node_count(edges.shape[1])
     names = np.arange(nodes) if labels is None else np.array(list(labels), object)
     if len(names) != nodes:
@@ -153,8 +154,8 @@ def compare_edges(
 class _Input(EdgeTransformer):
     """Takes weights in the forms that the harmonizers take."""
 
-    def __init__(self, kind: str) -> None:
-        self.kind, self.accept = kind, ()
+    def __init__(self, kind: str, site: str | Sequence[str]) -> None:
+        self.kind, self.site, self.accept = kind, site, ()
 
     def read(self, edges: Any, covariates: Any) -> tuple[EdgeArray, pd.DataFrame]:
         return self._unpack(edges, covariates, fitting=True)
