@@ -29,7 +29,7 @@ BIDS_VERSION = "1.11.1"
 DESCRIPTION = "dataset_description.json"
 
 # BIDS has no connectivity matrices, reports or group folder yet. A trailing slash would not match.
-_IGNORED = ("*_relmat.*", "*_regions.*", "*.html", "/group", "/atlas-*_nodes.*")
+_IGNORED = ("*_regions.*", "*_relmat.*", "*.html", "/group", "/atlas-*_nodes.*")
 _PARTICIPANT_COLUMNS = {
     "source_dataset": "The dataset that this person's connectomes came from.",
     "source_participant_id": "This person's identifier in that dataset.",
