@@ -127,7 +127,7 @@ class Harmonizer(EdgeTransformer, ABC):
     # Why the model must not be saved. One that was loaded has a file already.
     disclosures_: Sequence[Failure] = ()
     # True where every fit learns norms. They would take longer than the quick methods' own fits.
-    learns_norms: ClassVar[bool] = False
+    learns_norms: bool = False
     norms_: Norms | str = NO_NORMS
 
     __metadata_request__fit: ClassVar = {

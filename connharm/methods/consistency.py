@@ -126,10 +126,13 @@ def fit_masked[Model: Harmonizer](estimator: Model, cohort: Cohort, mask: np.nda
 
     Pass a fitted model to refit it on a part of its cohort, or on shuffled sites. The checks are
     then not run again, since a resample may fail one by chance, nor are they on a checked cohort.
+    A refit learns no norms.
     """
     model = clone(_for_kind_of(cohort, estimator))
     if hasattr(estimator, "parameters_") or cohort.failed is not None:
         model.set_params(accept=list(CHECKS))
+    if hasattr(estimator, "parameters_"):
+        model.learns_norms = False
     cohort = cohort.without_failed()
     model.fit(cohort.edges, covariates=cohort.scans, mask=mask, lengths=cohort.lengths)
     return model.set_params(accept=estimator.accept)
