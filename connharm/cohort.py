@@ -84,13 +84,14 @@ class Cohort:
         return frame
 
     def select(self, rows: np.ndarray) -> Cohort:
-        """The cohort of the scans given by a mask or by positions."""
+        """A cohort of some scans, chosen by a boolean array or by their positions."""
         lengths, counts = (None if a is None else a[rows] for a in (self.lengths, self.counts))
         failed = None if self.failed is None else self.failed[rows]
         scans = self.scans.iloc[rows].reset_index(drop=True)
         return Cohort(self.edges[rows], scans, self.nodes, lengths, counts, failed, self.kind)
 
     def without_failed(self) -> Cohort:
+        """The cohort less the scans that ``failed`` marks."""
         return self if self.failed is None or not self.failed.any() else self.select(~self.failed)
 
 
@@ -118,14 +119,14 @@ def edge_nodes(nodes: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 def to_edges(matrices: np.ndarray) -> np.ndarray:
-    """Take the upper triangles of (..., nodes, nodes)."""
+    """Turn matrices, (..., nodes, nodes), into their upper triangles by rows, (..., edges)."""
     nodes = matrices.shape[-1]
     rows, columns = edge_nodes(nodes)
     return matrices.reshape(*matrices.shape[:-2], nodes * nodes).take(rows * nodes + columns, -1)
 
 
 def to_matrices(edges: np.ndarray) -> np.ndarray:
-    """Make symmetric matrices with a zero diagonal from (..., edges)."""
+    """Turn (..., edges) into symmetric matrices with a zero diagonal, (..., nodes, nodes)."""
     nodes = node_count(edges.shape[-1])
     matrices = edges.take(_edge_of_cell(nodes), -1)
     matrices[..., :: nodes + 1] = 0

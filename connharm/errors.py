@@ -7,8 +7,8 @@ from difflib import get_close_matches
 class ConnharmError(Exception):
     """A problem whose message names the cause and the remedy, and needs no traceback.
 
-    A remedy names what to set as Python does, in backticks: `preserve` or `device='cpu'`. The
-    command line words these as its options, in errors, log lines and tables alike.
+    Every error that bad input causes is one. Its remedy names what to set as Python does, in
+    backticks: `preserve` or `device='cpu'`. The command line words these as its options.
     """
 
     exit_code = 1

@@ -67,7 +67,7 @@ NO_NORMS = (
 
 
 class Harmonizer(EdgeTransformer, ABC):
-    """Removes site effects from connectomes. An edge that is absent stays absent.
+    """What all methods share. They remove site effects, and leave an absent edge absent.
 
     Parameters
     ----------
@@ -95,8 +95,8 @@ class Harmonizer(EdgeTransformer, ABC):
 
     Attributes
     ----------
-    sites_, site_counts_
-        The sites that the model can harmonize, and what each was learnt from.
+    site_counts_
+        What each site was learnt from.
     mask_, active_
         Per edge: whether it is kept (the others become 0), and whether it is modelled (kept
         edges that were constant in the fit are returned unchanged).
@@ -247,7 +247,7 @@ class Harmonizer(EdgeTransformer, ABC):
         return self
 
     def transform(self, X: Any, *, covariates: pd.DataFrame | None = None) -> Any:
-        """Harmonize scans of the model's sites, fitted on or not, and return the shape given."""
+        """Harmonize any scans of the model's sites. The result has the shape of ``X``."""
         check_is_fitted(self, "parameters_")
         edges, scans = self._unpack(X, covariates, fitting=False)
         model = self._adapted(edges, scans) if self.unknown_sites == "adapt" else self
@@ -518,7 +518,7 @@ class Harmonizer(EdgeTransformer, ABC):
 
     @property
     def is_reduced(self) -> bool:
-        """Whether this came from a file that left out a part of the fit, to protect its scans."""
+        """Whether the model's file left out a part of the fit, to protect the fitted scans."""
         return "reduced" in self.parameters_
 
     @classmethod
@@ -605,6 +605,7 @@ class Harmonizer(EdgeTransformer, ABC):
 
     @property
     def sites_(self) -> list[str]:
+        """The sites that the model can harmonize."""
         return [row["site"] for row in self.site_counts_]
 
     @property

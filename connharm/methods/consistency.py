@@ -110,8 +110,7 @@ def fit_cohort[Model: Harmonizer](
 ) -> Model:
     """Check the cohort, and fit a clone of the estimator on its consistent edges.
 
-    That is what the group level does.
-
+    That is what the group level does. The kind of weight is the cohort's.
     ``consistency`` is the share of edges to keep, or a threshold with all the mask's settings.
     The estimator's ``fit_on`` has no part in the mask.
     """

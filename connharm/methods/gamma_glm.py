@@ -45,8 +45,7 @@ class GammaGLM(OffsetHarmonizer):
 
     It takes the parameters of `Harmonizer`, and ``offset``: the constant added to the weights so
     that zeros can be fitted, by default a millionth of a typical weight. A property is fitted
-    on its present values instead. Applying the model needs
-    only each scan's site.
+    on its present values instead. Applying the model needs only each scan's site.
     """
 
     name = "gamma-glm"

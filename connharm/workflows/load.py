@@ -117,8 +117,9 @@ def load_cohort(
     exclude_incomplete: bool = False,
     accept: str | Sequence[str] = (),
 ) -> Cohort:
-    """Read a dataset's or a stack's connectomes into memory: symmetric, thresholded and normalised.
+    """Read a dataset, or one file of all scans, into memory.
 
+    The scans are made symmetric, thresholded and normalised, but not masked or harmonized.
     Each parameter means what the command-line option of the same name means. Nothing is written.
     ``exclude_incomplete`` leaves out incomplete matrices, and scans that lack their site, age or
     sex. The checks that compare scans are left to the estimators.
