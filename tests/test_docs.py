@@ -2,13 +2,19 @@
 
 import re
 import shlex
+import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
+from playwright.sync_api import expect, sync_playwright
 from scipy.io import savemat
 
+import connharm
 from connharm import simulate_cohort
 from connharm.workflows.demo_dataset import write_dataset
+from scripts import reference
 from tests.cohorts import ROOT
 from tests.commands import run, small_cohort, with_scans
 from tests.stacks import table_of, wide_table
@@ -72,3 +78,27 @@ def test_links_and_options_exist(page):
     for line in text.replace("\\\n", " ").splitlines():
         for option in re.findall(r" (--[a-z-]+)", line) if line.startswith("connharm ") else ():
             assert re.search(rf"{option}\b", known), option
+
+
+def test_the_python_reference_is_current_and_whole():
+    text = (ROOT / "docs" / "reference.md").read_text()
+    assert text == reference.page(), "run: make docs"
+    assert set(connharm.__all__) <= set(re.findall(r"^### `(\w+)`", text, re.MULTILINE))
+    assert "#### `Harmonizer.add_sites`" in text and "- `reference_site`: Map to" in text
+
+
+def test_the_site_is_searched_from_its_folder_without_a_network(tmp_path):
+    if not (program := shutil.which("chromium")):
+        pytest.skip("chromium is not on PATH")
+    shutil.copytree(ROOT / "docs", tmp_path / "docs")
+    shutil.copy(ROOT / "zensical.toml", tmp_path)
+    subprocess.run([sys.executable, "-m", "zensical", "build"], cwd=tmp_path, check=True)
+    with sync_playwright() as playwright:
+        page = playwright.chromium.launch(executable_path=program).new_page(offline=True)
+        requests = []
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto((tmp_path / "build/site/index.html").as_uri())
+        page.locator(".md-search__button").click()
+        page.keyboard.type("micapipe")
+        expect(page.locator("a[href*='inputs.html'][href*=micapipe]").first).to_be_visible()
+    assert [url for url in requests if not url.startswith(("file:", "data:"))] == []
