@@ -5,7 +5,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements.lock
 
-.PHONY: demo test lint bench container-test install-test docs lock
+.PHONY: demo test lint bench container-test install-test docs site lock
 
 demo: $(VENV)/.base
 	@$(BIN)/connharm-demo demo
@@ -34,6 +34,12 @@ install-test:
 docs: $(VENV)/.base
 	$(BIN)/python -m connharm.cli.parser > docs/options.md
 	$(BIN)/connharm --bids-exec-spec > descriptor.json
+	$(BIN)/python -m scripts.reference > docs/reference.md
+
+# A link or an anchor that leads nowhere fails the build.
+site: $(VENV)/.test
+	$(BIN)/zensical build --strict --clean
+	@echo "The manual is $(CURDIR)/build/site/index.html"
 
 lock:
 	$(PYTHON) -m venv --clear build/lock
