@@ -26,7 +26,7 @@ from connharm.stats import SIGNIFICANCE
 
 TERM = "group=patient,control"
 PRESERVED = {"preserve": [*DEFAULT_TERMS, "group"]}
-DRAWS, POWER_DRAWS = 400, 30
+DRAWS, POWER_DRAWS = 400, 20
 # Then 10 in 200 p-values are at most 0.05.
 PERMUTATIONS = 199
 # People and nodes, and the permutations that the peer is timed on.
