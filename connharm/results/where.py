@@ -160,8 +160,9 @@ class Answer:
             share = f"{found:,} of {asked['nodes']:,} regions"
             yield f"{effect} shows in {share}{', most clearly in' if found > 5 else ':'} {names}."
         else:
-            yield f"{effect} shows in connections, most of all in those of {names}."
-            yield "No region shows it as a whole."
+            names = listed(self.named["node"][:3])
+            others = ", among others" * (len(self.named) > 3)
+            yield f"{effect} shows in connections of {names}{others}, but in no region as a whole."
         if central and found > central:
             yield (
                 f"It also shows in {counted(found - central, 'other region')}, where it may only "

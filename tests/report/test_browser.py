@@ -92,3 +92,21 @@ def test_the_participant_page(browser, tmp_path):
     assert page.locator("h1").inner_text() == SITES[0]
     assert page.evaluate("[...document.images].map(image => image.naturalWidth)") == [3, 3, 3]
     assert not faults
+
+
+def test_a_phone_scrolls_the_figures_and_not_the_page(browser, report, tmp_path):
+    page, _ = opened(browser, report.html, tmp_path / "group.html")
+    page.set_viewport_size({"width": 390, "height": 800})
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    assert page.locator("img[data-figure=where]").bounding_box()["width"] >= 900
+
+    page.emulate_media(color_scheme="dark")
+    colour = "node => getComputedStyle(node).backgroundColor"
+    assert page.locator("body").evaluate(colour) == "rgb(20, 26, 34)"
+    assert page.locator("img[data-figure=where]").evaluate(colour) == "rgb(255, 255, 255)"
+
+    page.set_viewport_size({"width": 700, "height": 800})
+    page.emulate_media(media="print")
+    page.evaluate("dispatchEvent(new Event('beforeprint'))")
+    assert page.locator("details:not([open])").count() == 0
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")

@@ -158,3 +158,14 @@ def test_a_later_run_removes_our_files_for_the_viewer_and_no_others(tmp_path, ke
         shutil.rmtree(tmp_path / "out/logs")
     run()
     assert [path for path in figures.iterdir() if path.suffix != ".svg"] == [mine]
+
+
+def test_a_score_that_is_the_site_cannot_be_tested(tmp_path):
+    cohort = commands.small_cohort()
+    cohort = commands.with_scans(cohort, score=cohort.scans["site"].map(ord))
+    asked = ("--clinical", "score", "--permutations", "20", "--sweep", "1")
+    commands.run(
+        commands.study_of(cohort, tmp_path), tmp_path / "out", "group", *commands.QUICK, *asked
+    )
+    (page,) = tmp_path.glob("out/group_*.html")
+    assert "Nothing could be tested for score" in text_of(page.read_text())

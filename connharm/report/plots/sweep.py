@@ -44,7 +44,7 @@ def sweep_grid(
             ("found, below 0", square | {"color": LOWER}),
             ("found, above 0", square | {"color": HIGHER}),
             (
-                "pale: only the uncorrected p is below 0.05",
+                "pale: uncorrected p below 0.05",
                 square | {"color": to_rgba(LOWER, _PALE)},
             ),
         ],

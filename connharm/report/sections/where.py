@@ -65,7 +65,7 @@ def _basis(answer: Answer) -> Iterator[str]:
         sizes = zip(answer.groups, (asked["cases"], asked["controls"]), strict=True)
         who += f" ({', '.join(f'{group}: {size:,.0f}' for group, size in sizes)})"
     among = "" if asked["subset"] == "all" else f" with {asked['subset']}"
-    blind = ", which was not told each scan’s group" * answer.has_groups
+    blind = ", applied blind to each scan’s group" * answer.has_groups
     yield (
         f"This rests on {who}{among}, harmonized with {asked['method']}{blind}. The tests "
         f"allow for {covariates_in_words(asked['covariates'])}."
