@@ -170,7 +170,7 @@ class Answer:
             )
         alone = f"{asked['edges_fwe']:,}" if asked["edges_fwe"] else "none"
         verb = "shows" if asked["edges_fwe"] < 2 else "show"
-        network = f"{asked['edges_network']:,} form{'s' * (asked['edges_network'] == 1)} "
+        network = f"{asked['edges_network']:,} lie{'s' * (asked['edges_network'] == 1)} in "
         network += f"{counted(asked['networks'], 'subnetwork')} with an effect"
         yield (
             f"Of {asked['edges']:,} connections, {alone} {verb} it when tested alone, and "

@@ -55,6 +55,7 @@ def test_the_sentence_tells_what_holds_from_what_does_not(swept):
         measure.isin(["global_strength", "density"]) | (measure == "modularity") & wide, "q"
     ] = 0
     rows.loc[(measure == "density") & wide, "effect"] = -1
+    rows["p_network"] = 0.5 - 0.49 * wide
     regions = rows["node_a"].where(rows["table"] == "wherenodes")
     first, second = regions[rows["term"] == "group=patient,control"].dropna().unique()[:2]
     rows.loc[(regions == first) | (regions == second) & wide, "p_fwe"] = 0.01
@@ -63,7 +64,7 @@ def test_the_sentence_tells_what_holds_from_what_does_not(swept):
         "Found only at some: modularity (at 0.7). "
         "Found in opposite directions at different ones: density. "
         f"Of 2 regions found at some consistency, 1 holds at every one: {first}. "
-        "No connection is found at any consistency."
+        "No single connection is found at any consistency. Subnetworks are found at 0.7 only."
     )
 
 

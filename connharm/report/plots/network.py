@@ -117,13 +117,15 @@ def _regions(panel: Axes, network: Network, points: np.ndarray, shown: Any, size
 
 def _connections(panel: Axes, network: Network, lines: pd.DataFrame, points: np.ndarray) -> None:
     """The more lines there are, the finer each is."""
-    widest = 2.8 - 1.2 * np.sqrt(len(network.lines) / MOST_LINES)
+    widest = 2.8 - 1.8 * np.sqrt(len(network.lines) / MOST_LINES)
     widths = np.ceil(4 * lines["value"].abs() / network.lines["value"].abs().max()) / 4 * widest
     looks = pd.DataFrame({"firm": ~np.asarray(lines.get("faint", False)), "width": widths})
     looks["colour"] = _colours(lines["value"].to_numpy(float))
     for _, alike in looks.reset_index(drop=True).groupby(list(looks)):
         firm, width, colour = alike.iloc[0]
-        style = {"lw": width, "alpha": 0.85} if firm else {"lw": 0.6 * width, "alpha": _FAINT}
+        style = (
+            {"lw": width, "alpha": 0.85} if firm else {"lw": max(0.6, 0.6 * width), "alpha": _FAINT}
+        )
         _strokes(panel, points[alike.index], color=colour, **style)
 
 

@@ -39,6 +39,11 @@ class _Question:
     def steps(self) -> np.ndarray:
         return np.unique(self.measures["consistency"])
 
+    @property
+    def in_subnetworks(self) -> pd.DataFrame:
+        rows = self.places["connection"]
+        return rows[rows["p_network"] < SIGNIFICANCE]
+
     def sentences(self) -> Iterator[str]:
         always, sometimes, reversed_ = [], [], []
         for title, rows in self.measures.groupby("lane", sort=False):
@@ -60,15 +65,17 @@ class _Question:
             yield f"Found in opposite directions at different ones: {_names(reversed_)}."
         for noun, rows in self.places.items():
             yield _of_places(noun, rows, len(self.steps))
+        if self.places and len(steps := np.unique(self.in_subnetworks["consistency"])):
+            at = "every consistency" if len(steps) == len(self.steps) else f"{_steps(steps)} only"
+            yield f"Subnetworks are found at {at}."
 
     def cells(self) -> pd.DataFrame:
         rows = self.measures
         parts = [rows.assign(text=rows["effect"].map(fixed), hinted=rows["p"] < SIGNIFICANCE)]
         for noun, places in self.places.items():
             parts.append(self._counts(f"{noun.capitalize()}s found", places[places["found"]]))
-            if noun == "connection":
-                joined = places[places["p_network"] < SIGNIFICANCE]
-                parts.append(self._counts("Connections in subnetworks", joined))
+        if self.places:
+            parts.append(self._counts("Connections in subnetworks", self.in_subnetworks))
         return pd.concat(parts).assign(heading=self.heading)
 
     def _counts(self, lane: str, rows: pd.DataFrame) -> pd.DataFrame:
@@ -88,7 +95,7 @@ def _names(titles: list[str]) -> str:
 def _of_places(noun: str, rows: pd.DataFrame, steps: int) -> str:
     found = rows.groupby(["node_a", "node_b"], dropna=False, sort=False)["found"]
     if not (ever := found.any().sum()):
-        return f"No {noun} is found at any consistency."
+        return f"No single {noun} is found at any consistency."
     if noun == "connection":
         count, where = found.all().sum(), "at every one that keeps the connection"
     else:

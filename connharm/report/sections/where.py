@@ -161,7 +161,7 @@ def _listings(answer: Answer, overview: pd.DataFrame) -> Iterator[Listing]:
             "effects tend to be overstated.",
             {"node_a": "Between", "node_b": "And", "status": "Found"}
             | tests
-            | {"p_network": ("Subnetwork’s p", p_value)},
+            | {"p_network": ("p of its subnetwork", p_value)},
         )
     if len(networks := answer.rows("wherenetworks")):
         yield listing(
