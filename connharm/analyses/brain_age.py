@@ -240,6 +240,8 @@ def split_people(
             held=np.flatnonzero(first & tested[person]),
         )
         for number, fitted, tested in zip((1, 2), fits, tests, strict=True)
+        # Where everyone was also scanned at the training site, the first fold tests them all.
+        if number == 1 or (first & tested[person]).any()
     )
     people = int(visits[:, home].sum())
     split = AgeSplit(site, people, np.array(names)[codes], ages, families, folds)

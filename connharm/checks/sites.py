@@ -12,7 +12,7 @@ from connharm.cohort import PERSON, SCAN, SESSION
 from connharm.design import pairing
 from connharm.design.leverage import people_to_bound
 from connharm.design.matrix import Design
-from connharm.design.pairing import FEWEST_PEOPLE, confounded_visits
+from connharm.design.pairing import ENOUGH_STAYED, FEWEST_PEOPLE, confounded_visits
 from connharm.design.visits import FollowUp
 from connharm.errors import DataError, UsageError, choices, itemized, quoted
 
@@ -38,6 +38,11 @@ def site_advice(scans: pd.DataFrame, column: str) -> str:
 
 
 def require_site_column(scans: pd.DataFrame, column: str) -> None:
+    if scans.columns.empty:
+        raise UsageError(
+            "No covariates were given, so the scans' sites are unknown. Pass `covariates` or, to "
+            "scikit-learn's cross_val_predict and scorers, one table as from cohort.to_frame()."
+        )
     if column not in scans:
         raise UsageError(f"The covariates have no column {column!r}. {site_advice(scans, column)}")
 
@@ -91,16 +96,22 @@ def check_disclosure(design: Design) -> Iterator[Failure]:
 
 def check_time(design: Design, times: FollowUp | None) -> Iterator[Failure]:
     """Fail if people changed scanner at one visit, and next to nobody shows the change without."""
+    stayed = np.count_nonzero(np.bincount(design.person_at_site) > 1)
+    if times is None and stayed >= FEWEST_PEOPLE:
+        logger.warning(
+            "People were scanned again, some on another scanner, and no column tells their visits "
+            "apart, so any change between the visits may be removed. Give each scan its session_id."
+        )
     if times is None or not (visits := confounded_visits(design, times)):
         return
     if times.is_longitudinal:
         yield Failure(
             "time",
-            f"Everyone, or all but one or two, changed scanner at visit {visits[0] + 1} (by "
+            f"Everyone, or all but a few, changed scanner at visit {visits[0] + 1} (by "
             f"{times.source!r}), so time and scanner cannot be told apart. Any method would "
             "remove the true change along with the scanner's effect.",
-            f"Add at least {FEWEST_PEOPLE} people who stayed on one scanner at that visit, or fit "
-            "a model on people who were scanned on both within weeks, and apply that (`model`).",
+            f"Add people who stayed on one scanner at that visit ({ENOUGH_STAYED}, or a tenth), "
+            "or fit on people who were scanned on both within weeks, and apply that (`model`).",
             condition="these are travelling subjects whose brains have not changed",
         )
     elif not design.absorbs_people:

@@ -20,6 +20,10 @@ from connharm.stats import within_groups
 
 # The fewest people who can show an effect, of a site or of time.
 FEWEST_PEOPLE = 3
+# All others take their change from those who stayed on one scanner: this many, or this share.
+ENOUGH_STAYED, LEAST_STAYED = 10, 0.1
+# Travellers under this share of each site's people would add next to nothing to the others.
+LEAST_TRAVELLED = 0.05
 
 type Columns = Iterator[tuple[str, np.ndarray]]
 
@@ -43,18 +47,22 @@ def time_matters(design: Design, times: FollowUp) -> bool:
     """
     if not times.is_longitudinal:
         stayed = np.count_nonzero(_spans(times.time, design.person_at_site))
-        if stayed < FEWEST_PEOPLE or not travellers(design).any():
+        if stayed < FEWEST_PEOPLE or not _has_enough_travellers(design):
             return False
     return not confounded_visits(design, times)
 
 
 def confounded_visits(design: Design, times: FollowUp) -> list[int]:
     """The visits at which the change of scanner leaves next to nobody to show that of time."""
-    confounded = []
+    confounded, within = [], replace(design, absorbs_people=True)
     for visit in np.unique(times.visit)[1:]:
         is_later = (times.visit >= visit) * 1.0
-        seen = (within_groups(is_later, design.person) ** 2).sum()
-        if _shown(is_later, _site_columns(design), design) < min(_enough(design), seen / 2):
+        # Newcomers on the new scanner do not help: people differ far more than they change.
+        seen, shown = (
+            _shown(is_later, known, within)
+            for known in (np.empty((len(design), 0)), _site_columns(design))
+        )
+        if shown < min((ENOUGH_STAYED - 2) / 2, LEAST_STAYED * seen) and seen > RANK_TOLERANCE:
             confounded.append(int(visit))
     return confounded
 
@@ -75,10 +83,11 @@ def paired(
     for name, column in candidates:
         spans = _spans(column, design.person)
         column = column / np.median(spans[spans > 0]) if spans.any() else 0 * column
-        if _shown(column, known, design) >= _enough(design):
+        # That time can be told from site was settled by `time_matters`.
+        if _shown(column, known, design) >= _enough(design) * (LEAST_STAYED if name == TIME else 1):
             names.append(name)
             known = np.column_stack([known, column])
-    if not names and not travellers(design).any():
+    if not (names or design.absorbs_people or _has_enough_travellers(design)):
         return design, []
     changes = known[:, len(design.sites) :]
     if design.absorbs_people:
@@ -86,6 +95,16 @@ def paired(
     elif times and names:
         changes = _beyond(changes, design.covariates, times.time == times.time.min())
     return replace(design, changes=changes), [name for name in dict.fromkeys(names) if name]
+
+
+def travelled_share(design: Design) -> np.ndarray:
+    """The share of each site's people who were also scanned at another, (sites,)."""
+    return design[travellers(design)].people_per_site / np.maximum(design.people_per_site, 1)
+
+
+def _has_enough_travellers(design: Design) -> bool:
+    people = np.unique(design.person[travellers(design)])
+    return len(people) >= FEWEST_PEOPLE and travelled_share(design).max() >= LEAST_TRAVELLED
 
 
 def _of_time(design: Design, scans: pd.DataFrame, times: FollowUp, terms: Sequence[str]) -> Columns:

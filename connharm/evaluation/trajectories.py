@@ -28,7 +28,9 @@ def check_trajectories(
         remedy = "Give each session's age, or its date as acq_time."
         has_sessions = pd.Series(sample.session).groupby(sample.person).nunique().max() > 1
         return skipped(CHECK, text, remedy) if has_sessions else []
-    followed = sample[np.isin(sample.person, sample.person[sample.time > 0])]
+    followed = sample[
+        pd.Series(sample.time).groupby(sample.person).transform("nunique").gt(1).to_numpy()
+    ]
     ends = _ends(followed)
     about = (
         scans[[SCAN, PERSON]]

@@ -20,7 +20,7 @@ from connharm.checks.failure import Failure, enforce
 from connharm.checks.profiles import Baseline, Magnitude, profiles_of
 from connharm.checks.scans import refuse_bad_weights, require_weights
 from connharm.checks.screening import Purpose, Screening, accepts_all
-from connharm.cohort import PERSON, SCAN, SESSION, node_count
+from connharm.cohort import PERSON, SCAN, node_count
 from connharm.design import Coding, Design, Ranges, pairing, people_of, rows_where
 from connharm.design.columns import (
     codes_among,
@@ -33,7 +33,7 @@ from connharm.design.demographics import default_terms, demographic_of
 from connharm.design.leverage import with_shared_covariates
 from connharm.design.ranges import Outside
 from connharm.design.terms import columns_of, parse_condition, without_columns
-from connharm.design.visits import follow_up
+from connharm.design.visits import follow_up, time_columns
 from connharm.errors import DataError, ModelError, UsageError, choices, quoted
 from connharm.methods.arrivals import Arrivals
 from connharm.methods.deviations import Deviations, Fitted, Norms
@@ -256,7 +256,7 @@ class Harmonizer(EdgeTransformer, ABC):
 
     def _adapted(self, edges: EdgeArray, scans: pd.DataFrame) -> Self:
         """The model with these scans' sites. Any other column could be what is to be predicted."""
-        readable = [self.site_column, PERSON, SESSION, SCAN, *self.coding_.columns]
+        readable = [self.site_column, PERSON, SCAN, *time_columns(scans), *self.coding_.columns]
         model = copy.copy(self)
         model.fit_on, model.diagnoses_ = None, {}
         return model.add_sites(edges, covariates=scans.loc[:, scans.columns.isin(readable)])

@@ -149,20 +149,24 @@ def as_list(names: str | Sequence[str]) -> list[str]:
 
 
 def is_target(column: pd.Series, y: Any) -> bool:
-    """Whether a column is one of the targets in ``y``: as it is, rescaled or relabelled."""
+    """Whether a target in ``y`` is this column: rescaled, relabelled or cut into classes."""
     targets = pd.DataFrame(np.asarray(y).reshape(len(column), -1)).infer_objects()
-    return any(_is_same(column, target) for _, target in targets.items())
+    return any(_follows(column.reset_index(drop=True), target) for _, target in targets.items())
 
 
-def _is_same(*columns: pd.Series) -> bool:
-    """Numbers must also keep their order, since any two columns of distinct ones match."""
-    first, second = (pd.factorize(column)[0] for column in columns)
-    if not np.array_equal(first, second) or first.max() < 1:
+def _follows(column: pd.Series, target: pd.Series) -> bool:
+    if target.nunique() < 2 or target.groupby(column).nunique().max() > 1:
         return False
-    if first.max() < MOST_CLASSES and len(first) > 2 * (first.max() + 1):
+    if column.nunique() <= min(MOST_CLASSES, len(column) / 2):
         return True
-    ranks, others = (column.rank() for column in columns)
-    return abs(ranks.corr(others)) > 1 - 1e-12
+    # Any target is a function of distinct numbers, so it must keep their order too.
+    ordered = target[column.dropna().sort_values().index]
+    is_cut = (
+        (ordered != ordered.shift()).sum()
+        == ordered.nunique()
+        <= min(MOST_CLASSES, len(column) / 4)
+    )
+    return is_cut or ordered.is_monotonic_increasing or ordered.is_monotonic_decreasing
 
 
 def is_joint_frame(X: Any, covariates: Any) -> bool:

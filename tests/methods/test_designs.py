@@ -85,7 +85,7 @@ def test_a_scan_needs_neither_its_persons_others_nor_their_order(upgraded, metho
 
 
 @pytest.mark.parametrize("preserve", [None, OWN, ["participant_id", "age"], ["sex"]], ids=str)
-@pytest.mark.parametrize("stayers", [0, 2])
+@pytest.mark.parametrize("stayers", [0, 5])
 def test_everyone_changing_scanner_at_one_visit_stops_the_fit(upgraded, preserve, stayers):
     edges, scans = upgraded
     scans = scans.assign(site=np.repeat(["old", "new"], [120 + stayers, 120 - stayers]))
@@ -105,14 +105,21 @@ def test_so_does_a_change_at_the_last_of_three_visits(upgraded):
         connharm.Hurdle().fit(edges, covariates=scans)
 
 
-def test_new_people_on_the_new_scanner_tell_it_from_time(upgraded):
+def test_newcomers_on_the_new_scanner_do_not_stand_in_for_people_who_stayed(upgraded):
     edges, scans = upgraded
     rows = (scans["site"] == "new") | (np.arange(240) % 2 == 0)
     recruits = np.arange(240) % 4 == 0
     ids = scans["participant_id"] + np.where(recruits, scans["session_id"], "")
     sessions = scans["session_id"].mask(recruits, "ses-1")
     scans = scans.assign(participant_id=ids, session_id=sessions)[rows]
-    assert TIME in connharm.GammaGLM().fit(edges[rows], covariates=scans).preserved
+    with pytest.raises(DataError, match="time and scanner"):
+        connharm.GammaGLM().fit(edges[rows], covariates=scans)
+
+
+def test_two_stray_travellers_change_nothing():
+    cohort = small_cohort((30, 30), travellers=2)
+    scans = cohort.scans.drop(columns="session_id")
+    assert not connharm.Hurdle().fit(cohort.edges, covariates=scans).is_paired_
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -1,6 +1,7 @@
 """Sites that a model never saw, and sites that take several columns to name."""
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.linear_model import Ridge
 from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
@@ -60,6 +61,8 @@ def test_a_left_out_sites_answers_are_never_read(cohort, method, target, setting
 def test_the_default_terms_leave_out_a_target_that_applying_would_read(cohort):
     edges, scans = cohort.edges, cohort.scans
     assert connharm.Hurdle().fit(edges, scans["age"], covariates=scans).preserved == ["sex"]
+    classes = pd.cut(scans["age"], 3, labels=["young", "middle", "old"])
+    assert connharm.Hurdle().fit(edges, classes, covariates=scans).preserved == ["sex"]
     assert "age" in connharm.GammaGLM().fit(edges, scans["age"], covariates=scans).preserved
     assert "age" in connharm.Hurdle().fit(edges, np.arange(78), covariates=scans).preserved
 

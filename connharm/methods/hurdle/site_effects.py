@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from connharm.design.leverage import shared_components
+from connharm.design.pairing import travelled_share
 from connharm.methods.base import Parameters
 from connharm.methods.hurdle import shrinkage
 from connharm.methods.hurdle.distributions import (
@@ -257,15 +258,15 @@ class _ShareCounter:
 def _paired_shifts(counter: _ShareCounter, data: TrainingSet, pooled: np.ndarray) -> np.ndarray:
     """What the pairs show of each site's level, (sites, edges), which the shares then refine.
 
-    A few people's shares are coarse, whereas their own differences can be very precise.
+    A few people's shares are coarse, whereas their own differences can be very precise. The
+    other people's shares are the better guide, so a site is moved as far as its people travelled.
     """
     if not data.design.is_paired:
         return np.zeros(data.estimable.shape)
     intercepts, noise = map_tiles(counter.paired_intercepts, data.edges, pooled)
     levels = NoisyValues(intercepts, noise, data.estimable)
-    return (
-        data.estimable * target_and_shrunk_effects(levels, replace(data.design, reference=None))[1]
-    )
+    effects = target_and_shrunk_effects(levels, replace(data.design, reference=None))[1]
+    return data.estimable * effects * travelled_share(data.design)[:, None]
 
 
 def _sums(block: np.ndarray) -> np.ndarray:
