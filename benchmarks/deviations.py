@@ -26,22 +26,22 @@ def run() -> Iterator[Figure]:
     yield from figures("real", load_real(), 0.4)
     functional = replace(load_real(SHARED / "data" / "abide10"), kind="correlation")
     controls = functional.select((functional.scans["group"] == "control").to_numpy())
-    yield from figures("functional", controls, 1.0)
+    yield from figures("functional", controls, 1.0, draws=3)
 
 
-def figures(data: str, cohort: Cohort, consistency: float) -> Iterator[Figure]:
-    rows = pd.DataFrame([row for seed in range(DRAWS) for row in trial(cohort, consistency, seed)])
-    for who, draws in rows.groupby("who", sort=False):
+def figures(data: str, cohort: Cohort, consistency: float, draws: int = DRAWS) -> Iterator[Figure]:
+    rows = pd.DataFrame([row for seed in range(draws) for row in trial(cohort, consistency, seed)])
+    for who, own in rows.groupby("who", sort=False):
         limits = (LEAST, MOST) if who in HELD_OUT else (None, None)
         for part in ("edges", "regions", "overall"):
-            shares = 100 * draws[part]
+            shares = 100 * own[part]
             detail = f"One draw's is {shares.quantile(0.1):.1f} to {shares.quantile(0.9):.1f}."
             name = f"{part} beyond ±{LIMIT}, {data}, {who}"
             yield Figure(name, shares.mean(), "%", *limits * (part != "overall"), detail=detail)
         if who in HELD_OUT:
-            detail = f"{100 * draws['found'].mean():.1f}% of the cut regions are among them."
+            detail = f"{100 * own['found'].mean():.1f}% of the cut regions are among them."
             name = f"patients whose cut regions are the top four, {data}, {who}"
-            yield Figure(name, 100 * draws["on top"].mean(), "%", detail=detail)
+            yield Figure(name, 100 * own["on top"].mean(), "%", detail=detail)
 
 
 def trial(cohort: Cohort, consistency: float, seed: int) -> Rows:
