@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from connharm.design.coding import Coding
 from connharm.design.columns import numbers_of, scan_name
 from connharm.design.disclosure import FEWEST_SUMMARISED
 from connharm.design.leverage import inner_range, people_to_bound
@@ -84,6 +85,12 @@ class Ranges:
             if (held != values).any():
                 columns[column] = held
         return scans.assign(**columns) if columns else scans
+
+    def encoded(self, coding: Coding, scans: pd.DataFrame, sites: np.ndarray) -> np.ndarray:
+        """The covariates, (scans, p), of the `held` scans."""
+        # The values as given go first, since holding them would hide a wrong unit.
+        covariates, held = coding.encode(scans), self.held(scans, sites)
+        return covariates if held is scans else coding.encode(held)
 
     def outside(self, scans: pd.DataFrame, sites: np.ndarray) -> Iterator[Outside]:
         """Describe the scans whose values are known, and lie outside the fitted range."""

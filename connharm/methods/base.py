@@ -30,19 +30,18 @@ from connharm.design.columns import (
     require_columns,
 )
 from connharm.design.demographics import default_terms, demographic_of
-from connharm.design.leverage import with_shared_covariates
 from connharm.design.ranges import Outside
 from connharm.design.terms import columns_of, parse_condition, without_columns
 from connharm.design.visits import follow_up, time_columns
-from connharm.errors import DataError, ModelError, UsageError, choices, quoted
+from connharm.errors import DataError, ModelError, UsageError, choices
 from connharm.methods.arrivals import Arrivals
 from connharm.methods.deviations import Deviations, Fitted, Norms
 from connharm.methods.model_file import write_model_file
+from connharm.methods.targets import columns_to_hide
 from connharm.methods.training_set import EdgeSummary, TrainingSet
 from connharm.methods.transformer import (
     EdgeTransformer,
     as_list,
-    is_target,
     shaped_like,
 )
 from connharm.results.schema import SCHEMAS
@@ -54,8 +53,6 @@ logger = logging.getLogger(__name__)
 
 Parameters = dict[str, np.ndarray]
 
-# No weight is raised beyond this multiple of the largest that its edge had in the fit.
-HEADROOM = 2
 # No property is lowered below this share of itself.
 LEAST_KEPT = 0.1
 PER_SITE = "site_"
@@ -224,7 +221,10 @@ class Harmonizer(EdgeTransformer, ABC):
             options = choices(self.unknown_sites, UNKNOWN_SITES)
             raise UsageError(f"`unknown_sites` is {self.unknown_sites!r}. {options}")
         usable = self._screen(edges, scans, "fit", counts=counts)
-        rows, design = self._learn_design(scans, usable, self._unreadable(scans, y))
+        adapts = self.unknown_sites == "adapt"
+        may_leak = y is not None and (adapts or self.applies_covariates)
+        hidden = columns_to_hide(scans, y, self.terms, adapts) if may_leak else []
+        rows, design = self._learn_design(scans, usable, hidden)
         self.mask_ = np.ones(edges.shape[1], bool) if mask is None else np.array(mask, bool)
         summary = EdgeSummary.of(edges, scans, rows, design, self.weight_kind)
         self.active_ = self.mask_ & summary.varies
@@ -260,28 +260,6 @@ class Harmonizer(EdgeTransformer, ABC):
         model = copy.copy(self)
         model.fit_on, model.diagnoses_ = None, {}
         return model.add_sites(edges, covariates=scans.loc[:, scans.columns.isin(readable)])
-
-    def _unreadable(self, scans: pd.DataFrame, y: Any) -> list[str]:
-        """The preserved columns that are the target ``y``, which `transform` must not read."""
-        adapts = self.unknown_sites == "adapt"
-        if y is None or not (adapts or self.applies_covariates):
-            return []
-        preserved = columns_of(default_terms(scans) if self.terms is None else self.terms)
-        found = [
-            name
-            for name in preserved
-            if name != PERSON and name in scans and is_target(scans[name], y)
-        ]
-        if found and self.terms is not None and not adapts:
-            logger.warning(
-                "%s is both preserved and predicted, so the test scans' weights depend "
-                "on their own answers. Leave it out of `preserve`.",
-                quoted(found),
-            )
-            return []
-        if found:
-            logger.warning("Not preserving %s, since it is to be predicted.", quoted(found))
-        return found
 
     def fit_transform(
         self, X: Any, y: Any = None, *, covariates: pd.DataFrame | None = None, **fit: Any
@@ -338,7 +316,7 @@ class Harmonizer(EdgeTransformer, ABC):
     def _full_design(self, scans: pd.DataFrame) -> Design:
         """With the people and the covariates, even where the method's own map needs neither."""
         site = self._site_codes(scans)
-        covariates = self._held_covariates(scans, np.array(self.sites_)[site])
+        covariates = self.ranges_.encoded(self.coding_, scans, np.array(self.sites_)[site])
         return Design(tuple(self.sites_), site, people_of(scans), covariates)
 
     def _norms_of(self, edges: EdgeArray, scans: pd.DataFrame, rows: np.ndarray) -> Norms | str:
@@ -377,67 +355,20 @@ class Harmonizer(EdgeTransformer, ABC):
         edges, scans = self._unpack(X, covariates, fitting=False)
         site, names = self._sites_in(scans)
         refuse_respellings({*names, *self.sites_}, self.site_column)
-        new = [name for name in names if name not in self.sites_]
-        extended = copy.copy(self)
-        if not new:
+        extended, fit_on = copy.copy(self), fit_on or self.fit_on
+        if {*names} <= {*self.sites_}:
             return extended
-        fit_on = fit_on or self.fit_on
-        person, is_new = people_of(scans), np.isin(names, new)[site]
-        # The known sites' scans are needed only as links, so otherwise they may lack columns.
-        rows = is_new | np.isin(person[~is_new], person[is_new]).any()
-        rows &= self._screen(edges, scans, "add", fit_on)
-        rows[rows] = rows_where(scans[rows], fit_on)
-        everyone = Design(tuple(names), site, person, np.empty((len(scans), 0)))
-        times = follow_up(scans, self.coding_.columns)
-        arrivals = Arrivals(edges, scans, everyone, rows, times, fit_on, lengths)
+        usable = self._screen(edges, scans, "add", fit_on)
+        everyone = Design(tuple(names), site, people_of(scans), np.empty((len(scans), 0)))
+        arrivals = Arrivals.of(self, edges, lengths, scans, everyone, usable, fit_on)
         while not {*names} <= {*extended.sites_}:
-            if linked := arrivals.linked_to(extended.sites_, self.absorbs_people):
-                extended = extended._with_linked_sites(arrivals, linked)
-            else:
-                extended = extended._with_own_people(arrivals)
+            extended = extended._with_sites(*arrivals.next_for(extended))
         return extended
 
-    def _with_own_people(self, arrivals: Arrivals) -> Self:
-        """Add sites by taking their people for the same population as the model's."""
-        edges, scans = arrivals.edges, arrivals.scans
-        rows, design = arrivals.first_visits(self.sites_)
-        fitted, extended = scans[rows], copy.copy(self)
-        design = replace(design, covariates=self.coding_.encode(fitted))
-        extended.ranges_ = self.ranges_.with_sites(fitted, design)
-        own_sites = np.array(design.sites)[design.site]
-        design = replace(design, covariates=extended._held_covariates(fitted, own_sites))
-        summary = EdgeSummary.of(edges, scans, rows, design, self.weight_kind)
-        # An added site's slopes, less the model's own, would show its oldest or youngest person.
-        design = with_shared_covariates(design, may_lose_terms=True)
-        data = TrainingSet.of(edges, scans, rows, design, summary, self.active_, arrivals.lengths)
-        return extended._with_sites(data, select(edges, rows, None))
-
-    def _with_linked_sites(self, arrivals: Arrivals, linked: list[str]) -> Self:
-        """Add sites by mapping them onto the same people's harmonized scans."""
-        rows, design = arrivals.pairs(self.sites_, linked)
-        scans, raw, is_known = (
-            arrivals.scans[rows],
-            select(arrivals.edges, rows, None),
-            design.site == 0,
-        )
-        stand_ins = {
-            self.site_column: scans[self.site_column].astype(object).where(is_known, self.sites_[0])
-        }
-        blocks = map_scan_blocks(
-            self._harmonize_some, raw, self.design_of(scans.assign(**stand_ins)), is_known
-        )
-        lengths = None if arrivals.lengths is None else select(arrivals.lengths, rows, None)
-        edges, rows = stacked(blocks, like=raw), np.ones(len(design), bool)
-        summary = EdgeSummary.of(edges, scans, rows, design, self.weight_kind)
-        data = TrainingSet.of(edges, scans, rows, design, summary, self.active_, lengths)
-        return self._with_sites(data, raw)
-
-    def _harmonize_some(self, block: np.ndarray, design: Design, rows: np.ndarray) -> np.ndarray:
-        return np.where(rows[:, None], self.harmonize_block(block, design), block)
-
-    def _with_sites(self, data: TrainingSet, edges: EdgeArray) -> Self:
+    def _with_sites(self, data: TrainingSet, edges: EdgeArray, ranges: Ranges) -> Self:
         """A copy that knows the sites of ``data``, whose scans' whole ``edges`` these are."""
         extended, own = copy.copy(self), slice(int(data.design.is_paired), None)
+        extended.ranges_ = ranges
         profiles = profiles_of(edges, data.design, data.kind)
         extended.baseline_ = self.baseline_.with_sites(profiles[own])
         extended.site_counts_ = self.site_counts_ + _site_counts(data, added=True)[own]
@@ -549,7 +480,7 @@ class Harmonizer(EdgeTransformer, ABC):
         site = self._site_codes(scans)
         covariates = np.empty((len(scans), 0))
         if self.applies_covariates:
-            covariates = self._held_covariates(scans, np.array(self.sites_)[site])
+            covariates = self.ranges_.encoded(self.coding_, scans, np.array(self.sites_)[site])
         reference = self._reference_among(self.sites_)
         return Design(tuple(self.sites_), site, np.arange(len(scans)), covariates, reference)
 
@@ -627,12 +558,6 @@ class Harmonizer(EdgeTransformer, ABC):
     def absorbs_people(self) -> bool:
         return PERSON in (self.terms or ())
 
-    def _held_covariates(self, scans: pd.DataFrame, site_names: np.ndarray) -> np.ndarray:
-        # The values as given go first, since holding them would hide a wrong unit.
-        covariates = self.coding_.encode(scans)
-        held = self.ranges_.held(scans, site_names)
-        return covariates if held is scans else self.coding_.encode(held)
-
     def _screen(
         self,
         edges: EdgeArray,
@@ -676,7 +601,7 @@ class Harmonizer(EdgeTransformer, ABC):
         return names.index(wanted)
 
     def _learn_design(
-        self, scans: pd.DataFrame, usable: np.ndarray, unreadable: Sequence[str] = ()
+        self, scans: pd.DataFrame, usable: np.ndarray, hidden: Sequence[str] = ()
     ) -> tuple[np.ndarray, Design]:
         """Choose and code the scans to fit on, and stop if they cannot support a fit."""
         site, names = self._sites_in(scans)
@@ -697,12 +622,9 @@ class Harmonizer(EdgeTransformer, ABC):
         terms = self.terms
         if terms is None and pairing.travellers(design).all():
             # Everyone's age and sex are the same at their sites, so slopes would only add noise.
-            unreadable = [*unreadable, *filter(demographic_of, scans)]
-        if unreadable:
-            fitted, terms = (
-                fitted.drop(columns=unreadable),
-                terms and without_columns(terms, unreadable),
-            )
+            hidden = [*hidden, *filter(demographic_of, scans)]
+        if hidden:
+            fitted, terms = fitted.drop(columns=hidden), terms and without_columns(terms, hidden)
         coding, coded = Coding.learn_and_encode(fitted, terms, design, may_be_constant)
         design, self.changes_ = pairing.paired(
             replace(design, covariates=coded), fitted, times and times.of(rows), terms or ()
@@ -715,52 +637,6 @@ class Harmonizer(EdgeTransformer, ABC):
         counts = {} if absorbs else diagnoses.people_by_site(fitted, design, protected)
         self.diagnoses_ = diagnoses.totals(counts)
         return rows, design
-
-
-class OffsetHarmonizer(Harmonizer):
-    """A harmonizer that can add the papers' constant c, ``offset``, to every weight."""
-
-    # The default offset, as a share of a typical weight. With 0, zeros are left out of the fit.
-    relative_offset: ClassVar[float]
-
-    def __init__(
-        self,
-        site: str | Sequence[str] = "site",
-        preserve: Sequence[str] | None = None,
-        reference_site: str | None = None,
-        fit_on: str | None = None,
-        ignore_columns: Sequence[str] = (),
-        offset: float | None = None,
-        accept: Sequence[str] = (),
-        kind: str = "amount",
-        unknown_sites: str = "error",
-    ) -> None:
-        super().__init__(
-            site, preserve, reference_site, fit_on, ignore_columns, accept, kind, unknown_sites
-        )
-        self.offset = offset
-
-    @property
-    def limit(self) -> np.ndarray | None:
-        """A site that barely sees an edge gets a huge factor, which its few strong weights belie.
-
-        The published forms, with an explicit offset, have no limit.
-        """
-        if self.offset is not None:
-            return None
-        return np.where(self.largest_ > 0, HEADROOM * self.largest_, np.inf)
-
-    def _offset_for(self, data: TrainingSet) -> float:
-        if self.offset is not None and not data.kind.is_amount:
-            raise UsageError(
-                "An offset makes absent edges into values, and a property has none there. "
-                "Leave out `offset`."
-            )
-        if self.offset is None:
-            return self.relative_offset * data.typical_weight * data.kind.is_amount
-        if not 0 < self.offset < np.inf:
-            raise UsageError(f"The offset must be above 0, not {self.offset}. Try the default.")
-        return float(self.offset)
 
 
 class _BadWeightError(DataError):

@@ -14,8 +14,9 @@ import numpy as np
 
 from connharm.design import Design
 from connharm.design.leverage import with_shared_covariates
-from connharm.methods.base import Harmonizer, OffsetHarmonizer, Parameters
+from connharm.methods.base import Harmonizer, Parameters
 from connharm.methods.mixed_model import MixedRegression
+from connharm.methods.offset import OffsetHarmonizer
 from connharm.methods.paired_combat import paired_maps, paired_moments
 from connharm.methods.pooling import Pool, typical
 from connharm.methods.regression import (

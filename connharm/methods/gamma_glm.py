@@ -23,8 +23,9 @@ import numpy as np
 from connharm.design import Design
 from connharm.design.leverage import with_shared_covariates
 from connharm.errors import DataError
-from connharm.methods.base import OffsetHarmonizer, Parameters
+from connharm.methods.base import Parameters
 from connharm.methods.mixed_model import MixedRegression
+from connharm.methods.offset import OffsetHarmonizer
 from connharm.methods.pooling import NoisyValues, Pool, target_and_shrunk_effects, typical
 from connharm.methods.regression import faint_precision, logs_where_present
 from connharm.methods.training_set import TrainingSet

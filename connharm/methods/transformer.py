@@ -26,8 +26,6 @@ from connharm.runtime.blocks import EdgeArray
 from connharm.runtime.diskarray import DiskArray
 from connharm.weights import AMOUNT, PROPERTY, WeightKind
 
-MOST_CLASSES = 20
-
 
 class EdgeTransformer(TransformerMixin, BaseEstimator):
     """Takes edges, square matrices or ``Cohort.to_frame()``, and asks for ``covariates``."""
@@ -146,27 +144,6 @@ def _labels(values: pd.Index | pd.Series) -> list[str]:
 
 def as_list(names: str | Sequence[str]) -> list[str]:
     return names.split() if isinstance(names, str) else list(names)
-
-
-def is_target(column: pd.Series, y: Any) -> bool:
-    """Whether a target in ``y`` is this column: rescaled, relabelled or cut into classes."""
-    targets = pd.DataFrame(np.asarray(y).reshape(len(column), -1)).infer_objects()
-    return any(_follows(column.reset_index(drop=True), target) for _, target in targets.items())
-
-
-def _follows(column: pd.Series, target: pd.Series) -> bool:
-    if target.nunique() < 2 or target.groupby(column).nunique().max() > 1:
-        return False
-    if column.nunique() <= min(MOST_CLASSES, len(column) / 2):
-        return True
-    # Any target is a function of distinct numbers, so it must keep their order too.
-    ordered = target[column.dropna().sort_values().index]
-    is_cut = (
-        (ordered != ordered.shift()).sum()
-        == ordered.nunique()
-        <= min(MOST_CLASSES, len(column) / 4)
-    )
-    return is_cut or ordered.is_monotonic_increasing or ordered.is_monotonic_decreasing
 
 
 def is_joint_frame(X: Any, covariates: Any) -> bool:
