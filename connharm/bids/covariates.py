@@ -3,6 +3,7 @@
 import logging
 import math
 import os
+import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -56,6 +57,7 @@ _LOOKALIKES = {
     **{0x00A0: " ", 0x200B: None, 0xFEFF: None},
 }
 _CAPPED_AGES = {"89+": "89", "90+": "90"}
+_ZERO_PADDED = re.compile(r"0\d+")
 _IMAGE_SUFFIXES = {DWI: "dwi", FUNC: "bold"}
 _IMAGE_EXTENSIONS = ("json", "nii.gz", "nii")
 
@@ -78,7 +80,7 @@ class _CleanCells:
     values
         The clean text of each cell, or None if it is missing.
     are_codes
-        The sidecar lists the values as levels, so numbers among them are categories.
+        Numbers among them are text: the sidecar lists them as levels, or some are like ``007``.
     problem
         Why some cells, which keep their text, could not be read.
     """
@@ -259,6 +261,8 @@ def _clean(table: MatchedTable, position: int, kind: str | None) -> _CleanCells:
     texts = {cell: _tidy(cell) for cell in cells if cell.strip().lower() not in _MISSING}
     if kind == AGE or name.startswith("age_"):
         texts = {cell: _CAPPED_AGES.get(text, text) for cell, text in texts.items()}
+    if kind is None and _holds_padded_codes(table.sheet, position, sidecar):
+        return _CleanCells({cell: texts.get(cell) for cell in cells}, are_codes=True)
     numbers, ambiguous = _numbers(table.sheet, position, set(texts.values()))
     unit = str(sidecar.get("Units", "")).lower().removesuffix("s")
     if kind == AGE and unit in PER_YEAR:
@@ -272,6 +276,13 @@ def _clean(table: MatchedTable, position: int, kind: str | None) -> _CleanCells:
         texts = {cell: _sex(text, levels) for cell, text in texts.items()}
     problem = explain_ambiguity(ambiguous[0]) if ambiguous else None
     return _CleanCells({cell: texts.get(cell) for cell in cells}, are_codes, problem)
+
+
+def _holds_padded_codes(sheet: Sheet, position: int, sidecar: Mapping[str, Any]) -> bool:
+    """Whether a column has ids such as ``007``, which would be other ids without their zeros."""
+    if "Units" in sidecar or "Format" in sidecar or is_diagnosis_like(sheet.header[position]):
+        return False
+    return any(_ZERO_PADDED.fullmatch(cell.strip()) for cell in sheet.column(position))
 
 
 def _tidy(cell: str) -> str:

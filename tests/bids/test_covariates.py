@@ -262,3 +262,13 @@ def test_the_site_can_be_a_field_of_the_dwi_sidecars(repeated):
     sidecar("sub-01/ses-01/dwi/sub-01_ses-01_dir-PA_dwi.json", DeviceSerialNumber="46")
     with pytest.raises(DataError, match=r"sub-01_ses-01: '45' in .*'46' in"):
         covariates(repeated, site="DeviceSerialNumber")
+
+
+def test_an_id_keeps_its_leading_zeros_whoever_is_selected(study):
+    rows = ["sub-01,A,08,007,05,01", "sub-02,A,09,7,12,02", "sub-03,A,10,120,16,01"]
+    tsv(study / "participants.tsv", "\n".join(["participant_id,site,age,kit,school,group", *rows]))
+    put(study / "participants.json", json.dumps({"school": {"Units": "years"}}))
+    found = covariates(study)
+    assert found.kit.tolist() == ["007", "7", "120"]
+    assert found[["age", "school", "group"]].values.tolist() == [[8, 5, 1], [9, 12, 2], [10, 16, 1]]
+    assert covariates(study, participants=("03",)).kit.tolist() == ["120"]
