@@ -5,6 +5,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tomllib
 
 import numpy as np
 import pytest
@@ -85,6 +86,12 @@ def test_the_python_reference_is_current_and_whole():
     assert text == reference.page(), "run: make docs"
     assert set(connharm.__all__) <= set(re.findall(r"^### `(\w+)`", text, re.MULTILINE))
     assert "#### `Harmonizer.add_sites`" in text and "- `reference_site`: Map to" in text
+
+
+def test_the_site_lists_every_page():
+    nav = tomllib.loads((ROOT / "zensical.toml").read_text())["project"]["nav"]
+    listed = [name for section in nav for names in section.values() for name in names]
+    assert sorted(listed) == [page.name for page in PAGES[1:]]
 
 
 def test_the_site_is_searched_from_its_folder_without_a_network(tmp_path):
