@@ -104,10 +104,12 @@ class Plan:
             (part, read_covariates(self.query, self.scans, part, used, self.as_written))
             for part in site.split(SITE_JOINER)
         )
-        for part, other in [(first, table), *others] * bool(others):
+        if not others:
+            return table
+        for part, other in [(first, table), *others]:
             require_site_column(other, part)
         parts = [table[first], *(other[part] for part, other in others)]
-        return table.assign(**{site: combined_sites(parts)}) if others else table
+        return table.assign(**{site: combined_sites(parts)})
 
     def unscanned(self, site: str) -> dict[str, str]:
         """The people whom a table lists in vain, where all people were asked for."""
