@@ -51,9 +51,24 @@ def map_edge_blocks[Result](
     return map_tasks(partial(_call_on_block, function), tasks, label=label)
 
 
-def map_tiles(function: Callable, edges: EdgeArray, *per_edge: np.ndarray) -> list[np.ndarray]:
-    """`map_edge_blocks`, `joined`, for many passes over each edge: on tiles that stay in cache."""
-    return joined(map_edge_blocks(partial(_in_tiles, function), edges, *per_edge))
+def map_tiles(
+    function: Callable, edges: EdgeArray, *per_edge: np.ndarray, results_each: int = 0
+) -> list[np.ndarray]:
+    """`map_edge_blocks`, `joined`, for many passes over each edge: on tiles that stay in cache.
+
+    ``results_each`` is the number of values returned per edge, where that may exceed the scans.
+    """
+    narrowed = BLOCK_VALUES * len(edges) // max(results_each, 1)
+    limit = narrowed if narrowed < min(BLOCK_VALUES, len(edges) * edges.shape[1]) else None
+    blocks = map_edge_blocks(partial(_in_tiles, function), edges, *per_edge, block_values=limit)
+    # Filled block by block, since joining would hold the results twice.
+    results, start = list[np.ndarray](), 0
+    for parts in blocks:
+        results = results or [np.empty((*p.shape[:-1], edges.shape[1]), p.dtype) for p in parts]
+        for result, part in zip(results, parts, strict=True):
+            result[..., start : start + part.shape[-1]] = part
+        start += parts[0].shape[-1]
+    return results
 
 
 def _in_tiles(function: Callable, block: np.ndarray, *per_edge: np.ndarray) -> tuple:

@@ -23,28 +23,37 @@ NORMAL_SHARE = 0.1
 
 @dataclass(frozen=True)
 class Distribution:
-    """A distribution function of each edge, through the points (``logs``, ``shares``)."""
+    """A distribution function of each edge, through the points (``logs``, ``shares``).
 
-    logs: np.ndarray
+    Sites share the ``knots``, and each has them at its own ``shift``.
+    """
+
+    knots: np.ndarray
     shares: np.ndarray
+    shift: np.ndarray | float = 0.0
 
     @classmethod
     def of(cls, shares: np.ndarray, knots: np.ndarray) -> Distribution:
-        """Mend estimated shares into a function that has an inverse."""
-        absent = np.clip(shares[0], 0, 1 - TILT)
-        rising = np.vstack([absent, np.clip(np.sort(shares[1:], 0), absent, 1), absent * 0 + 1])
-        even = absent + np.outer(np.linspace(0, 1, KNOTS + 2), 1 - absent)
-        return cls(_with_ends(knots), rising + TILT * (even - rising))
+        return cls(knots, mended(shares))
+
+    @property
+    def logs(self) -> np.ndarray:
+        return _with_ends(self.knots + self.shift)
 
     @property
     def absent(self) -> np.ndarray:
         return self.shares[0]
 
-    def where_present(self) -> Distribution:
-        return Distribution(self.logs, (self.shares - self.absent) / (1 - self.absent))
-
     def quantiles(self, shares: np.ndarray) -> np.ndarray:
         return interpolate(shares, self.shares, self.logs)
+
+
+def mended(shares: np.ndarray) -> np.ndarray:
+    """Estimated shares as those of a function that has an inverse, (KNOTS + 2, edges)."""
+    absent = np.clip(shares[0], 0, 1 - TILT)
+    rising = np.vstack([absent, np.clip(np.sort(shares[1:], 0), absent, 1), absent * 0 + 1])
+    even = absent + np.outer(np.linspace(0, 1, KNOTS + 2), 1 - absent)
+    return rising + TILT * (even - rising)
 
 
 def spaced_above(absent: np.ndarray) -> np.ndarray:

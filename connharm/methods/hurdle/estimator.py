@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -59,6 +60,18 @@ class Hurdle(Harmonizer):
         shifts = mapping.log_factors(known, _as_positive(known, edges), design, self.weight_kind)
         return edges + known["unit"] * shifts
 
+    def _saved_parameters(self) -> Parameters:
+        """Only added sites have slopes of their own. Without any, one copy serves all sites."""
+        saved = dict(super()._saved_parameters())
+        if (saved["site_slopes"] == saved["slopes"].astype(np.float32)).all():
+            del saved["site_slopes"]
+        return saved
+
+    @classmethod
+    def restore(cls, header: dict[str, Any], arrays: Parameters) -> Self:
+        shared = _for_each_site(arrays["slopes"], len(header["census"]))
+        return super().restore(header, {"site_slopes": shared} | arrays)
+
     def site_summary(self) -> Table:
         """A row per site, with the connections that it lost, and how often it was the sparsest."""
         table = super().site_summary()
@@ -94,11 +107,11 @@ def fit_hurdle(data: TrainingSet, scale_weights: np.ndarray | None = None) -> Pa
     data = replace(data, design=design)
     weights = learn_scale_weights(data) if scale_weights is None else scale_weights
     model, sites = estimate_site_effects(data, {}, weights)
-    absent = np.array([site.absent for site in sites.distributions])
     if design.reference is None:
         limiting = mapping.limiting_sites(sites.distributions, _sizes(model))
     else:
-        limiting = np.arange(len(absent)) == design.reference
+        limiting = np.arange(len(design.sites)) == design.reference
+    absent = np.array([site.absent for site in sites.distributions])
     absence, weights = mapping.common_absence(absent, limiting), limiting * design.people_per_site
     target = mapping.target_quantiles(
         sites.distributions, weights, absence, _usable(data, sites, absence)
@@ -110,9 +123,10 @@ def fit_hurdle(data: TrainingSet, scale_weights: np.ndarray | None = None) -> Pa
     }
     sparsest = np.where(limiting[:, None], absent, -1).argmax(axis=0)
     differ = _is_gap(model, absence - absent.min(axis=0))
+    del absent
     model |= _site_rows(model, data, sites)
     return model | {
-        "site_sets_level": np.bincount(sparsest[differ], minlength=len(absent)),
+        "site_sets_level": np.bincount(sparsest[differ], minlength=len(limiting)),
         "site_too_sparse": ~limiting & (design.reference is None),
     }
 
@@ -151,20 +165,21 @@ def presence_findings(rows: pd.DataFrame, reference: int | None) -> list[str]:
 
 def _site_rows(model: Parameters, data: TrainingSet, sites: SiteEffects) -> Parameters:
     absence, count = model["level"], len(sites.distributions)
-    sources, cuts, matched, gaps = [], [], [], []
+    sources = np.empty((count, *model["target"].shape), np.float32)
+    cuts, matched, gaps = np.empty((count, len(absence)), np.float32), [], []
     # With the pool to lean on, a site that can be matched needs no more scans of an edge.
     modelled = model["pooled"] & (data.estimable | _usable(data, sites, absence))
-    for site, usable in zip(sites.distributions, modelled, strict=True):
-        sources.append(mapping.source_quantiles(site, usable, absence, model["target"]))
+    for row, site in enumerate(sites.distributions):
+        sources[row] = mapping.source_quantiles(site, modelled[row], absence, model["target"])
         matched.append(1 / max(mapping.dropping_cost(site, absence, _sizes(model)), 1))
         lost = matched[-1] * (absence - site.absent)
         (cut,) = site.quantiles((site.absent + lost)[None])
-        cuts.append(np.where(_is_gap(model, lost), cut, ABSENT))
+        cuts[row] = np.where(_is_gap(model, lost), cut, ABSENT)
         gaps.append(np.maximum(site.absent - absence, 0).sum() / (1 - absence).sum())
     rows = {
-        "site_source": np.array(sources, np.float32),
-        "site_cut": np.array(cuts, np.float32),
-        "site_slopes": np.tile(sites.slopes.astype(np.float32), (count, 1, 1)),
+        "site_source": sources,
+        "site_cut": cuts,
+        "site_slopes": _for_each_site(sites.slopes, count),
         "site_scale": sites.log_scales - model["target_scale"],
         "site_thin_edges": (~modelled).sum(axis=1),
         "site_matched": np.array(matched),
@@ -178,6 +193,10 @@ def _site_rows(model: Parameters, data: TrainingSet, sites: SiteEffects) -> Para
         "site_dropped_connections": lost / had,
         "site_dropped_weight": lost_weight / weight,
     }
+
+
+def _for_each_site(slopes: np.ndarray, count: int) -> np.ndarray:
+    return np.broadcast_to(slopes.astype(np.float32), (count, *slopes.shape))
 
 
 def _usable(data: TrainingSet, sites: SiteEffects, absence: np.ndarray) -> np.ndarray:

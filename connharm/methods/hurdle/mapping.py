@@ -56,7 +56,8 @@ def dropping_cost(site: Distribution, absence: np.ndarray, sizes: np.ndarray) ->
     """
     lost = np.maximum(absence - site.absent, 0)
     connections = lost @ (sizes > 0) / ((1 - site.absent) @ (sizes > 0))
-    weights = sizes * np.exp((site.logs[1:] + site.logs[:-1]) / 2) * np.diff(site.shares, axis=0)
+    logs = site.logs
+    weights = sizes * np.exp((logs[1:] + logs[:-1]) / 2) * np.diff(site.shares, axis=0)
     below = np.pad(weights.cumsum(axis=0), ((1, 0), (0, 0)))
     weight = interpolate(absence[None], site.shares, below).sum() / weights.sum()
     return max(connections / LIMITS[0], weight / LIMITS[1])

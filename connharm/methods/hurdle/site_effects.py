@@ -17,8 +17,10 @@ from connharm.methods.base import Parameters
 from connharm.methods.hurdle import shrinkage
 from connharm.methods.hurdle.distributions import (
     ABSENT,
+    KNOTS,
     Distribution,
     cumulative_shares,
+    mended,
     place_knots,
     with_absent,
 )
@@ -98,18 +100,21 @@ def estimate_site_effects(
         np.empty((0, len(design))) if model else shrinkage.pattern_weights(noise, design, residuals)
     )
     count = partial(counter.site_shares, scores, pairs)
-    shifts, shares, patterns, *parts = map_tiles(count, data.edges, *per_edge)
-    baseline = _Baseline(*parts)
+    shifts, functions, patterns, *parts = map_tiles(
+        count, data.edges, *per_edge, results_each=len(people) * (KNOTS + 2)
+    )
+    # This is by far the fit's largest array, so each step changes it in place, a site at a time.
+    shares, baseline = functions[:, :-1], _Baseline(*parts)
 
     if not data.kind.is_amount:
-        shares = _with_equal_presence(shares, data, model.get("shares"))
+        _equalise_presence(shares, data, model.get("shares"))
     prior = SlopePrior(model["scale_slopes"], counter.precision) if model else None
     scale = _fit_scales(counter, prior)
     if model:
         pool = model["shares"]
         patterns = shrinkage.patterns_of_shifts(model["patterns"], pool)
     else:
-        pool = np.average(shares, 0, people)
+        pool = _pool(shares, people)
     model = model or {
         **baseline._asdict(),
         # The slopes of an edge that one or two people have would give their age and sex.
@@ -131,23 +136,27 @@ def estimate_site_effects(
             variances
         )
     gaps = scale.intercepts[:, 0] - model["scale_centre"]
-    sites = [
-        Distribution.of(own, baseline.knots + by) for own, by in zip(shares, shifts, strict=True)
-    ]
+    for own in functions:
+        own[:] = mended(own[:-1])
+        if not data.kind.is_amount:
+            own[:] = (own - own[0]) / (1 - own[0])
     return model, SiteEffects(
-        sites if data.kind.is_amount else [site.where_present() for site in sites],
+        [Distribution(baseline.knots, *own) for own in zip(functions, shifts, strict=True)],
         kept * gaps + (1 - kept) * shrinkage.shrunk(gaps, errors),
         baseline.slopes,
     )
 
 
-def _with_equal_presence(
-    shares: np.ndarray, data: TrainingSet, pool: np.ndarray | None
-) -> np.ndarray:
-    """The sites' shares as if all had each edge equally often, so that only its values differ."""
+def _pool(shares: np.ndarray, people: np.ndarray) -> np.ndarray:
+    return sum(own * count for own, count in zip(shares, people, strict=True)) / people.sum()
+
+
+def _equalise_presence(shares: np.ndarray, data: TrainingSet, pool: np.ndarray | None) -> None:
+    """Give all sites each edge equally often, so that only its values differ."""
     if pool is None:
-        pool = np.average(shares, 0, data.design.people_per_site)
-    return np.where(data.estimable[:, None], with_absent(shares, pool[0]), pool)
+        pool = _pool(shares, data.design.people_per_site)
+    for own, estimable in zip(shares, data.estimable, strict=True):
+        own[:] = np.where(estimable, with_absent(own, pool[0]), pool)
 
 
 def log_scales(
@@ -195,7 +204,10 @@ class _ShareCounter:
     def site_shares(
         self, scores: np.ndarray, pairs: Pairs | None, *block: np.ndarray
     ) -> tuple[np.ndarray, ...]:
-        """Each site's shift and raw shares, the patterns of the ``scores``, and the baseline."""
+        """Each site's shift and raw shares, the patterns of the ``scores``, and the baseline.
+
+        The shares have a spare last row, which `mended` fills.
+        """
         design, (baseline, shifts, values, presence) = self.design, self._aligned(*block)
         if pairs is None:
             weights = design.person_share / design.people_per_site[design.site]
@@ -206,7 +218,8 @@ class _ShareCounter:
         # As many lack the edge as would at the mean covariates.
         shares = with_absent(shares, np.clip(absent, 0, 1))
         patterns = np.array([cumulative_shares(values, baseline.knots, row) for row in scores])
-        return shifts, shares, patterns.reshape(len(scores), *shares.shape[1:]), *baseline
+        patterns = patterns.reshape(len(scores), *shares.shape[1:])
+        return shifts, np.concatenate([shares, shares[:, -1:]], axis=1), patterns, *baseline
 
     def visitor_shares(self, *block: np.ndarray) -> np.ndarray:
         """The shares of each person at each site, (visitors, 1 + KNOTS, edges)."""
