@@ -5,13 +5,16 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements.lock
 
-.PHONY: demo test lint bench container-test install-test docs site lock
+.PHONY: demo test test-all lint bench container-test install-test docs site lock
 
 demo: $(VENV)/.base
 	@$(BIN)/connharm-demo demo
 
-# Each process has a core, so threads of the linear algebra would only wait for each other.
+# Only test-all installs torch, which on Linux brings gigabytes of CUDA. Without it, its tests skip.
 test: $(VENV)/.test
+test-all: $(VENV)/.torch
+# Each process has a core, so threads of the linear algebra would only wait for each other.
+test test-all:
 	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist worksteal
 
 lint: $(VENV)/.test
@@ -41,11 +44,11 @@ site: $(VENV)/.test
 	$(BIN)/zensical build --strict --clean
 	@echo "The manual is $(CURDIR)/build/site/index.html"
 
+# Run this on Linux with the ordinary build of torch, so that the lock holds its CUDA packages.
 lock:
 	$(PYTHON) -m venv --clear build/lock
 	build/lock/bin/python -m pip install --quiet ".[vae,cluster,test]"
-	build/lock/bin/python -m pip freeze --exclude connharm \
-		| sed 's/+cpu$$//' | grep -Ev '^(nvidia|cuda|triton)' > requirements.lock
+	build/lock/bin/python -m pip freeze --exclude connharm | sed 's/+cpu$$//' > requirements.lock
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
@@ -55,9 +58,13 @@ $(VENV)/.base: pyproject.toml requirements.lock | $(BIN)/python
 	@touch $@
 
 $(VENV)/.test: pyproject.toml requirements.lock | $(BIN)/python
-	$(INSTALL) --editable ".[vae,cluster,test]"
+	$(INSTALL) --editable ".[cluster,test]"
 	@touch $@ $(VENV)/.base
 
-$(VENV)/.bench: benchmarks/peers.txt $(VENV)/.test
+$(VENV)/.torch: $(VENV)/.test
+	$(INSTALL) --editable ".[vae]"
+	@touch $@
+
+$(VENV)/.bench: benchmarks/peers.txt $(VENV)/.torch
 	$(INSTALL) --no-deps --requirement benchmarks/peers.txt
 	@touch $@

@@ -1,6 +1,7 @@
 """Cohorts that tests throughout the suite share."""
 
 import gc
+from importlib.util import find_spec
 
 import pytest
 
@@ -11,6 +12,18 @@ def pytest_collection_finish():
     """As the command does: searching the libraries' objects for cycles is slow, and finds none."""
     gc.freeze()
     gc.set_threshold(200_000)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def skip_training_without_torch():
+    """Many tests take every method in turn."""
+    with pytest.MonkeyPatch.context() as patch:
+        if find_spec("torch") is None:
+            patch.setattr(
+                "connharm.methods.vae.estimator.require_backend",
+                lambda _: pytest.skip("PyTorch is not installed: run make test-all"),
+            )
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -1,9 +1,11 @@
 """pyproject.toml declares what the package imports, and the lock file meets it."""
 
 import ast
+import subprocess
 import sys
 import tomllib
-from importlib.metadata import packages_distributions
+from contextlib import suppress
+from importlib.metadata import PackageNotFoundError, packages_distributions, requires
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -40,3 +42,21 @@ def test_the_lock_file_meets_every_requirement():
     locked = {canonicalize_name(name): version for name, version in pins}
     for requirement in map(Requirement, [*FOR_USERS, *EXTRAS["test"]]):
         assert locked[canonicalize_name(requirement.name)] in requirement.specifier, requirement
+
+
+def test_the_lock_file_also_holds_what_its_packages_bring():
+    lines = (ROOT / "requirements.lock").read_text().split()
+    locked = {canonicalize_name(line.split("==")[0]) for line in lines}
+    for name in locked:
+        with suppress(PackageNotFoundError):
+            for brought in map(Requirement, requires(name) or ()):
+                if brought.marker is None or brought.marker.evaluate({"extra": ""}):
+                    assert canonicalize_name(brought.name) in locked, (name, brought)
+
+
+def test_only_the_target_for_all_tests_installs_torch():
+    def installs_torch(target):
+        steps = ["make", "--dry-run", "--always-make", target]
+        return "[vae" in subprocess.check_output(steps, cwd=ROOT, text=True)
+
+    assert installs_torch("test-all") and not any(map(installs_torch, ["test", "lint", "demo"]))
