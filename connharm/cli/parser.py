@@ -18,7 +18,7 @@ from connharm.catalogue import (
     WEIGHT_KINDS,
 )
 from connharm.cli import values
-from connharm.cli.reference import boutiques_descriptor, options_page
+from connharm.cli.reference import SPEC_LEVELS, boutiques_descriptor, options_page
 from connharm.errors import LevelError, UsageError, choices, near_match
 from connharm.version import __version__
 from connharm.workflows.options import (
@@ -68,7 +68,7 @@ def build_parser() -> argparse.ArgumentParser:
         type=_level,
         choices=LEVELS,
         help="participant thresholds and normalises each scan. group does that too, then "
-        "harmonizes, evaluates and reports.",
+        "harmonizes, evaluates and reports. They may also be called subject and dataset.",
     )
     add(
         "--version",
@@ -95,6 +95,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def _level(text: str) -> str:
+    text = SPEC_LEVELS.get(text, text)
     if text not in LEVELS:
         raise LevelError(f"There is no analysis level {text!r}. {choices(text, LEVELS)}")
     return text
@@ -424,7 +425,7 @@ def _running(add: Any) -> None:
         type=values.megabytes,
         metavar="MB",
         help="Memory to stay within, over all workers; large cohorts then go to the work "
-        "directory. Default: the memory that the job was given.",
+        "directory, and a run that needs more stops at once. Default: what the job was given.",
     )
     add(
         "-w",

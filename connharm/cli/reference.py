@@ -8,6 +8,8 @@ from typing import Any
 from connharm import errors
 from connharm.version import __version__
 
+# The BIDS execution specification has had no release, and this is what its draft calls itself.
+SPEC_VERSION = "0.1.0.dev"
 # The names that the BIDS execution specification gives to these inputs.
 STANDARD_IDS = {
     "bids_dir": "InputDataset",
@@ -16,6 +18,7 @@ STANDARD_IDS = {
     "help": "Help",
     "version": "ToolVersion",
 }
+SPEC_LEVELS = {"subject": "participant", "dataset": "group"}
 
 
 def _help(action: argparse.Action) -> str:
@@ -63,6 +66,7 @@ def boutiques_descriptor(parser: argparse.ArgumentParser) -> str:
         "schema-version": "0.5",
         "command-line": " ".join([parser.prog, *(entry["value-key"] for entry in inputs)]),
         "container-image": {"type": "docker", "image": f"connharm:{__version__}"},
+        "custom": {"BIDSAppSpecVersion": SPEC_VERSION},
         "inputs": inputs,
         "output-files": [{"id": "results", "name": "The output dataset", "path-template": output}],
         "error-codes": [{"code": k.exit_code, "description": k.__doc__} for k in _error_kinds()],
@@ -83,8 +87,14 @@ def _input(action: argparse.Action) -> dict[str, Any]:
         entry["command-line-flag"] = next(s for s in action.option_strings if s.startswith("--"))
     if action.nargs == "+":
         entry["list"] = True
+    if action.dest == "bids_dir":
+        # The specification's form for an app that also takes its arguments by position.
+        entry |= {"list": True, "min-list-entries": 1, "max-list-entries": 1}
+        entry["description"] += " The list has one entry, so it has no order."
     if action.choices:
         entry["value-choices"] = list(action.choices)
+    if action.dest == "analysis_level":
+        entry["value-choices"] += list(SPEC_LEVELS)
     if _result_type(action) is int:
         entry["integer"] = True
     return entry

@@ -77,9 +77,9 @@ def test_boutiques_validates_the_descriptor_and_its_command_parses(tmp_path):
     descriptor = ROOT / "descriptor.json"
     subprocess.run([BOSH, "validate", descriptor], check=True)
     invocation = {
-        "InputDataset": "study",
+        "InputDataset": ["study"],
         "OutputLocation": "out",
-        "AnalysisLevel": "group",
+        "AnalysisLevel": "dataset",
         "method": ["hurdle", "combat"],
         "consistency": 0.5,
         "nprocs": 2,
@@ -92,3 +92,13 @@ def test_boutiques_validates_the_descriptor_and_its_command_parses(tmp_path):
     options = parse(shlex.split(line)[1:])
     assert (options.method, options.consistency, options.nprocs) == (("hurdle", "combat"), 0.5, 2)
     assert options.exclude_incomplete and options.output_dir == Path("out")
+    assert (options.bids_dir, options.analysis_level) == (Path("study"), "group")
+
+
+def test_the_descriptor_has_what_the_execution_specification_requires():
+    descriptor = json.loads(boutiques_descriptor(build_parser()))
+    inputs = {entry["id"]: entry for entry in descriptor["inputs"]}
+    assert {"AnalysisLevel", "Help", "InputDataset", "OutputLocation", "ToolVersion"} <= {*inputs}
+    assert descriptor["custom"]["BIDSAppSpecVersion"]
+    assert inputs["InputDataset"]["list"] and inputs["InputDataset"]["max-list-entries"] == 1
+    assert parse(["in", "out", "subject"]).analysis_level == "participant"
