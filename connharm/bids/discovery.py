@@ -43,6 +43,7 @@ from connharm.errors import (
 )
 from connharm.formats.access import ALL_SCANS, lacks_content
 from connharm.formats.connectome import Content, MatrixSource
+from connharm.formats.datalad import install_command
 from connharm.formats.mat import DSI_ENDINGS
 from connharm.formats.nodes import read_nodes
 from connharm.formats.registry import CONTAINERS, READERS, list_contents
@@ -229,7 +230,7 @@ def _nothing_found(query: Query) -> NothingSelectedError:
         "connharm looks in sub-*/ folders for names such as *_connectivity.mat, *_connectome.csv "
         "and *_relmat.tsv. For other files, give `covariates` a table with their paths in a "
         f"column 'connectome'. {ALL_SCANS} In a DataLad dataset, install the subdatasets: "
-        "datalad get -n -r ."
+        f"{install_command(bids_dir)}"
     )
 
 
@@ -362,7 +363,7 @@ def _node_tables(series: Series) -> Iterator[Path]:
             yield from _of_atlas(series.atlas, anat.glob("[!.]*_dseg.tsv"))
     if kind.producer == Producer.MICAPIPE:
         name = f"lut_{series.files[0].entities.get('atlas')}_mics.csv"
-        yield from (f / name for f in (root, *enclosing_datasets(root)) if (f / name).is_file())
+        yield from filter(os.path.lexists, (f / name for f in (root, *enclosing_datasets(root))))
 
 
 def _of_atlas(atlas: str, paths: Iterator[Path]) -> Iterator[Path]:

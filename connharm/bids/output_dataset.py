@@ -7,7 +7,7 @@ import csv
 import io
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -23,6 +23,7 @@ from connharm.formats.access import opening, read_json, read_text
 from connharm.formats.delimited import guarded
 from connharm.formats.tsv import MISSING, encode_rows
 from connharm.runtime.files import write_whole
+from connharm.runtime.locks import holding
 from connharm.version import __version__
 
 BIDS_VERSION = "1.11.1"
@@ -77,16 +78,12 @@ def _holds_data(folder: Path) -> bool:
 @contextmanager
 def locked(output: Path, name: str, busy: str | None = None) -> Iterator[None]:
     """Hold a lock among the jobs that share the folder. With ``busy``, stop rather than wait."""
-    from filelock import FileLock, Timeout
-
-    path = output / "logs" / f".{name}.lock"
-    if path.is_symlink():  # DataLad has saved it, and a link cannot be locked.
-        path.unlink(missing_ok=True)
-    try:
-        with FileLock(path, timeout=-1 if busy is None else 0):
-            yield
-    except Timeout:
-        raise OutputError(busy) from None
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(holding(output / "logs" / f".{name}.lock", wait=busy is None))
+        except TimeoutError as error:
+            raise OutputError(busy or str(error)) from None
+        yield
 
 
 def check_dataset(output: Path, scans: Iterable[Scan]) -> None:

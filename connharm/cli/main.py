@@ -5,13 +5,13 @@ import errno
 import gc
 import logging
 import os
-import signal
 import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
 from connharm.cli.parser import parse
 from connharm.errors import ConnharmError, LimitError, OutputError, StorageError
+from connharm.runtime.interrupts import interruptible
 from connharm.workflows.log import PlainFormatter
 from connharm.workflows.options import Options
 
@@ -32,7 +32,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         try:
             options = parse(sys.argv[1:] if arguments is None else arguments)
             console.setLevel(logging.DEBUG if options.verbose else logging.INFO)
-            _run(options)
+            with interruptible():
+                _run(options)
         except KeyboardInterrupt:
             logger.error("Interrupted. Run the same command again to finish.")
             return INTERRUPTED
@@ -77,11 +78,8 @@ def _console() -> Iterator[logging.Handler]:
     level = logger.level
     logger.addHandler(handler)
     logger.setLevel(logging.DEBUG)
-    # A batch scheduler ends a job with SIGTERM. Treated as Ctrl-C, it lets the run tidy up.
-    terminate = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         yield handler
     finally:
-        signal.signal(signal.SIGTERM, terminate)
         logger.setLevel(level)
         logger.removeHandler(handler)

@@ -1,7 +1,6 @@
 """Opening input files: errors that name the file, text and JSON, and the limits on size."""
 
 import errno
-import shlex
 import stat
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -11,6 +10,7 @@ from typing import Any
 import orjson
 
 from connharm.errors import ConnharmError, DataError, LimitError, MissingInputError, StorageError
+from connharm.formats.datalad import UnfetchedError
 
 MAX_NODES = 2000
 MAX_STACKED_SCANS = 10**6
@@ -102,7 +102,7 @@ def _checked_size(path: Path, is_streamed: bool) -> int:
         status = path.stat()
     except FileNotFoundError, NotADirectoryError:
         if is_unfetched(path):
-            raise _not_fetched(path) from None
+            raise UnfetchedError.of([path]) from None
         finding = "is a link to nothing" if path.is_symlink() else "does not exist"
         raise MissingInputError(f"{path} {finding}. Check the path.") from None
     if not stat.S_ISREG(status.st_mode):
@@ -113,7 +113,7 @@ def _checked_size(path: Path, is_streamed: bool) -> int:
             f"{MAX_FILE_BYTES // 2**20:,} MiB. Save what connharm needs to a file of its own."
         )
     if status.st_size < _LONGEST_POINTER and lacks_content(path):
-        raise _not_fetched(path)
+        raise UnfetchedError.of([path])
     return status.st_size
 
 
@@ -128,9 +128,3 @@ def lacks_content(path: Path) -> bool:
     """Whether the file is one that DataLad has not fetched, locked or unlocked."""
     is_small = path.is_file() and path.stat().st_size < _LONGEST_POINTER
     return is_unfetched(path, path.read_bytes() if is_small else b"")
-
-
-def _not_fetched(path: Path) -> MissingInputError:
-    return MissingInputError(
-        f"The content of {path} has not been fetched. Run: datalad get {shlex.quote(str(path))}"
-    )

@@ -61,13 +61,16 @@ def move(path: Path, target: Path) -> None:
 def workers_writing(folders: Iterable[Path]) -> Iterator[str]:
     """Yield a ``writer`` for the workers' files, by which those left half written are found.
 
-    Only on a Dask cluster does a run go on after a worker was killed.
+    A killed worker stops the run, except on a Dask cluster.
     """
-    writer = f"{secrets.token_hex(4)}-"
-    yield writer
-    for folder in set(folders) if resources().client else ():
-        for partial in folder.glob(f".{writer}*{PARTIAL_SUFFIX}"):
-            partial.unlink(missing_ok=True)
+    writer, has_lost_none = f"{secrets.token_hex(4)}-", False
+    try:
+        yield writer
+        has_lost_none = resources().client is None
+    finally:
+        for folder in () if has_lost_none else set(folders):
+            for partial in folder.glob(f".{writer}*{PARTIAL_SUFFIX}"):
+                partial.unlink(missing_ok=True)
 
 
 def remove_partials(folder: Path, older_than: float) -> None:

@@ -3,6 +3,7 @@
 import logging
 import multiprocessing
 import os
+import signal
 import sys
 import threading
 import time
@@ -14,16 +15,19 @@ from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import cache, partial
-from pathlib import Path
 from typing import Any
 
 from threadpoolctl import ThreadpoolController
 
-from connharm.errors import UnavailableError, WorkerError
+from connharm.errors import WorkerError
+from connharm.runtime.cluster import connected, dask_pool, threads_of
+from connharm.runtime.interrupts import stop_if_interrupted
 
 logger = logging.getLogger("connharm")
 
 SECONDS_BETWEEN_LINES = 30
+# Forked workers skip a second of imports each; elsewhere than on Linux, forking is unsafe.
+CAN_FORK = sys.platform == "linux"
 
 
 def tracked[Item](items: Iterable[Item], label: str | None, total: int) -> Iterator[Item]:
@@ -91,33 +95,20 @@ def using(
         The address or scheduler file of a Dask cluster, which then takes the tasks.
     """
     with ExitStack() as stack:
-        client = stack.enter_context(_connect(scheduler)) if scheduler else None
+        client = stack.enter_context(connected(scheduler)) if scheduler else None
         token = _resources.set(Resources(nprocs or _granted_cores(), mem_mb, client))
         stack.callback(_resources.reset, token)
         yield
 
 
-def _connect(scheduler: str) -> Any:
+@contextmanager
+def at_most(nprocs: int) -> Iterator[None]:
+    """Use no more than this many local workers inside the block."""
+    token = _resources.set(replace(resources(), nprocs=min(resources().nprocs, nprocs)))
     try:
-        from distributed import Client
-    except ImportError:
-        raise UnavailableError(
-            "`scheduler` needs Dask. In connharm's folder, run: pip install '.[cluster]'"
-        ) from None
-    is_address = ":" in scheduler and not Path(scheduler).is_file()
-    if not is_address and not Path(scheduler).is_file():
-        raise UnavailableError(
-            f"`scheduler={scheduler!r}` is neither a scheduler file nor an address such as "
-            "tcp://host:8786. Start the scheduler first."
-        )
-    try:
-        where = {"address" if is_address else "scheduler_file": scheduler}
-        return Client(**where, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise UnavailableError(
-            f"No Dask scheduler answered at {scheduler!r} ({error}). "
-            "Start it, or leave out `scheduler` to work locally."
-        ) from None
+        yield
+    finally:
+        _resources.reset(token)
 
 
 def map_tasks[Task, Result](
@@ -151,12 +142,14 @@ def _results[Task, Result](
     if len(tasks) == 1 or (given.client is None and workers <= 1):
         # As on a worker, since the libraries' threads change the last digits.
         with _native_threads().limit(limits=1):
-            yield from map(function, tasks)
+            for task in tasks:
+                stop_if_interrupted()
+                yield function(task)
         return
     job = partial(_run_alone, function, replace(given, nprocs=1, client=None))
     if given.client is not None:
-        workers = max(workers, sum(given.client.nthreads().values()))
-        pool = _dask_pool(job, given.client)
+        workers = max(workers, threads_of(given.client))
+        pool = dask_pool(partial(_on_one_thread, job), given.client)
     else:
         pool = (_process_pool if python_bound else _thread_pool)(job, workers)
     with _native_threads().limit(limits=1), pool as submit:
@@ -164,6 +157,7 @@ def _results[Task, Result](
         pending: deque[Future] = deque()
         try:
             for task in tasks:
+                stop_if_interrupted()
                 pending.append(submit(task))
                 if len(pending) > 2 * workers:
                     yield pending.popleft().result()
@@ -172,6 +166,7 @@ def _results[Task, Result](
         finally:
             for future in pending:
                 future.cancel()
+    stop_if_interrupted()
 
 
 def _run_alone[Task, Result](
@@ -204,11 +199,17 @@ def _thread_pool(job: Callable, workers: int) -> Iterator[Submit]:
 
 @contextmanager
 def _process_pool(job: Callable, workers: int) -> Iterator[Submit]:
-    # Forked workers skip a second of imports each; elsewhere than on Linux, forking is unsafe.
-    context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+    start: dict[str, Any] = {"initializer": _start_process, "initargs": (job, os.getpid())}
+    if CAN_FORK:
+        pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), **start)
+    else:
+        # Python's own fresh workers run the user's script again, unless it has a __main__ guard.
+        from joblib.externals import loky
+
+        pool = loky.ProcessPoolExecutor(workers, **start)
     try:
-        with ProcessPoolExecutor(workers, context, _start_process, (job,)) as executor:
-            yield lambda task: executor.submit(_run_in_process, task)
+        with pool:
+            yield lambda task: pool.submit(_run_in_process, task)
     except BrokenProcessPool:
         raise WorkerError(
             "A worker process was killed, most often for lack of memory. "
@@ -219,50 +220,26 @@ def _process_pool(job: Callable, workers: int) -> Iterator[Submit]:
 _process_job: Callable
 
 
-def _start_process(job: Callable) -> None:
+def _start_process(job: Callable, parent: int) -> None:
     global _process_job
     _process_job = job
-    threading.Thread(target=_exit_with_parent, daemon=True).start()
+    # A terminal or a batch scheduler signals every process, and the parent speaks for them all.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    threading.Thread(target=_exit_with_parent, args=[parent], daemon=True).start()
 
 
-def _exit_with_parent() -> None:
+def _exit_with_parent(parent: int) -> None:
     """A worker that outlived a killed run would go on writing beside the next one."""
-    parent = multiprocessing.parent_process()
-    assert parent is not None
-    parent.join()
+    while os.getppid() == parent:
+        time.sleep(0.1)
     os._exit(1)
 
 
 def _run_in_process(task: Any) -> Any:
-    return _process_job(task)
+    return _on_one_thread(_process_job, task)
 
 
-class _Opaque:
-    """Keeps Dask from searching a task for keys, and from copying its containers."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-
-def _identity(value: _Opaque) -> _Opaque:
-    return value
-
-
-def _run_on_dask(job: _Opaque, task: _Opaque) -> Any:
+def _on_one_thread(job: Callable, task: Any) -> Any:
     with _native_threads().limit(limits=1):
-        return job.value(task.value)
-
-
-@contextmanager
-def _dask_pool(job: Callable, client: Any) -> Iterator[Submit]:
-    from distributed import KilledWorker
-
-    # Submitted, not scattered: the scheduler can then restore it when a worker dies.
-    shared = client.submit(_identity, _Opaque(job), pure=False)
-    try:
-        yield lambda task: client.submit(_run_on_dask, shared, _Opaque(task), pure=False)
-    except KilledWorker:
-        raise WorkerError(
-            "One task killed several Dask workers, most often for lack of memory. "
-            "Give each worker more, and run the same command again."
-        ) from None
+        return job(task)

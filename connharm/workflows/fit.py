@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Mapping
+from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
@@ -29,6 +30,7 @@ from connharm.runtime.workspace import Workspace
 from connharm.version import __version__
 from connharm.wording import listed
 from connharm.workflows.load import Loaded, load_study
+from connharm.workflows.memory import group_need
 from connharm.workflows.options import (
     DEFAULT_CONSISTENCY,
     DEFAULT_MASK_RULE,
@@ -106,6 +108,10 @@ def load_and_fit(
     require_site_column(covariates, site)
     needed = columns_needed(options, saved, covariates)
     lengths = options.evaluation != "none" or any(METHODS[name].uses_lengths for name in names)
+    models = [_estimator(name, options) for name in names] if saved is None else [saved]
+    has_amounts = plan.selection.kind.is_amount or all(scan.counts for scan in plan.scans)
+    share = _consistency(options, has_amounts) if saved is None else saved.mask_.mean()
+    workspace.expect(partial(group_need, options, models, covariates[site], share))
     loaded = load_study(plan, covariates, needed, workspace, site, lengths)
     if saved is None:
         return fit_models(loaded, names)
@@ -113,13 +119,17 @@ def load_and_fit(
     return loaded, {saved.name: prepare_saved(saved, loaded)}
 
 
+def _consistency(options: Options, has_amounts: bool) -> float:
+    # The steadiest FA is the highest, so a mask by the values would drop the affected edges.
+    return options.consistency or (DEFAULT_CONSISTENCY if has_amounts else 1.0)
+
+
 def fit_models(loaded: Loaded, names: list[str]) -> tuple[Loaded, dict[str, Harmonizer]]:
     """Check the cohort, and fit each method on its consistent edges."""
     options, cohort = loaded.plan.options, loaded.cohort
-    # The steadiest FA is the highest, so a mask by the values would drop the affected edges.
     has_amounts = cohort.weight_kind.is_amount or cohort.counts is not None
     masking = {
-        "consistency": options.consistency or (DEFAULT_CONSISTENCY if has_amounts else 1.0),
+        "consistency": _consistency(options, has_amounts),
         "mask_rule": options.mask_rule or DEFAULT_MASK_RULE,
         "mask_on": options.mask_on,
     }

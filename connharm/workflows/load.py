@@ -34,6 +34,7 @@ from connharm.formats.connectome import (
     IncompleteConnectomeError,
     MatrixSource,
 )
+from connharm.formats.datalad import with_unfetched_as_one
 from connharm.formats.registry import read_connectome
 from connharm.runtime.blocks import EdgeArray, spans
 from connharm.runtime.parallel import map_tasks, tracked
@@ -41,6 +42,7 @@ from connharm.runtime.workspace import Workspace
 from connharm.thresholding import strong_edges
 from connharm.weights import PROPERTY, WeightKind
 from connharm.wording import counted
+from connharm.workflows.fetching import naming_all_unfetched
 from connharm.workflows.node_order import (
     NodeOrder,
     OtherNodesError,
@@ -155,11 +157,16 @@ def load_cohort(
         exclude_incomplete=exclude_incomplete,
         accept=_several(accept),
     )
+    with naming_all_unfetched(options):
+        return _cohort_of(options, site_column)
+
+
+def _cohort_of(options: Options, site_column: str) -> Cohort:
     plan, *others = make_plans(options)
     if others:
         raise UsageError("A cohort holds one atlas. Call load_cohort once for each.")
     table = plan.covariates(DEMOGRAPHICS)
-    wanted = [site_column, *default_terms(table)] if exclude_incomplete else []
+    wanted = [site_column, *default_terms(table)] if options.exclude_incomplete else []
     needed = [column for column in wanted if column in table]
     with Workspace(Path(), mem_mb=sys.maxsize) as workspace:
         return load_study(plan, table, needed, workspace, site_column, lengths=True).cohort
@@ -236,7 +243,7 @@ def load(
             impossible.append(result.problem)
         elif result.problem is not None:
             problems.append(_with_remedy(result.problem))
-    problems += _as_one(impossible, plan)
+    problems = [*with_unfetched_as_one(problems), *_as_one(impossible, plan)]
     failures = [failure for result in results for failure in result.failures]
     raise_all(problems + [f.error for f in failures if f.check not in plan.options.accept])
     if plan.excluded:

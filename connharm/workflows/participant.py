@@ -21,6 +21,7 @@ from connharm.runtime.workspace import Workspace
 from connharm.version import __version__
 from connharm.workflows.deviations import norms_of_site, region_rows, write_deviations
 from connharm.workflows.load import Loaded, NothingLeftError, load
+from connharm.workflows.memory import participant_need
 from connharm.workflows.options import Options, flag
 from connharm.workflows.plan import Plan, make_plans
 from connharm.workflows.reruns import clear_for_participants, participant_changes, require_wanted
@@ -80,6 +81,7 @@ def run_participant(options: Options, output: Path, workspace: Workspace) -> Non
 
 
 def _load(plan: Plan, model: Harmonizer | None, workspace: Workspace) -> Loaded:
+    workspace.expect(partial(participant_need, model))
     if model is None:
         covariates = plan.covariates([]) if plan.settings.columns else plan.identities()
         return load(plan, covariates, [], workspace, raw=True)

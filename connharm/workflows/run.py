@@ -15,9 +15,11 @@ from connharm.bids.derivatives import encode_json
 from connharm.bids.output_dataset import DESCRIPTION, check_output_folder
 from connharm.runtime import parallel
 from connharm.runtime.files import write_whole
-from connharm.runtime.workspace import Workspace, granted_memory_mb, workers_within
+from connharm.runtime.workspace import Workspace, granted_memory_mb
 from connharm.version import __version__
+from connharm.workflows.fetching import naming_all_unfetched
 from connharm.workflows.log import recording
+from connharm.workflows.memory import FITTING
 from connharm.workflows.options import Options
 
 logger = logging.getLogger(__name__)
@@ -30,15 +32,19 @@ def run(options: Options) -> list[Path]:
     output = options.output_dir.absolute()
     options = replace(options, bids_dir=options.bids_dir.absolute(), output_dir=output)
     mem_mb = options.mem_mb or granted_memory_mb()
-    nprocs = workers_within(mem_mb, options.nprocs or parallel.resources().nprocs)
-    # The libraries' own threads would make the last digits depend on the workers.
-    with parallel.using(nprocs, mem_mb, options.scheduler), threadpool_limits(1):
+    with (
+        parallel.using(options.nprocs, mem_mb, options.scheduler),
+        # The libraries' own threads would make the last digits depend on the workers.
+        threadpool_limits(1),
+        Workspace(options.work_dir or output, mem_mb) as workspace,
+    ):
         if options.reports_only:
             from connharm.workflows.write import rebuild_reports
 
+            workspace.admit(FITTING)
             return rebuild_reports(output)
         check_output_folder(output, options.bids_dir)
-        with _recorded(options, output), Workspace(options.work_dir or output, mem_mb) as workspace:
+        with _recorded(options, output), naming_all_unfetched(options):
             logger.info("connharm %s, %s level", __version__, options.analysis_level)
             if options.analysis_level == "participant":
                 from connharm.workflows.participant import run_participant

@@ -186,7 +186,7 @@ def test_a_second_group_run_does_not_write_beside_the_first(study, out):
         assert "Another group run" in stops(73, study, out, "group", *QUICK, "--consistency", "1")
 
 
-def test_workers_and_the_work_directory_change_nothing(larger, out, tmp_path):
+def test_workers_and_the_work_directory_change_nothing(larger, out, tmp_path, monkeypatch):
     cohort, study, _ = larger
     methods = [method for method in STATISTICAL if "covbat" not in method]
     options = ("group", "--evaluation", "none", "--method")
@@ -197,13 +197,12 @@ def test_workers_and_the_work_directory_change_nothing(larger, out, tmp_path):
     work, stale = tmp_path / "work", tmp_path / "work" / ".connharm-work-killed"
     stale.mkdir(parents=True)
     (stale / "left.f8").touch()
-    log = run(study, tmp_path / "disk", *options, *methods, "--mem-mb", "5", "-w", work)
+    monkeypatch.setattr("connharm.runtime.workspace.COPIES", 10**9)
+    log = run(study, tmp_path / "disk", *options, *methods, "-w", work)
     assert f"GB in {work}" in log and not any(work.iterdir())
     for method in methods:
         on_disk = read_edges(tmp_path / "disk", cohort, method)
         np.testing.assert_allclose(on_disk, read_edges(out, cohort, method), rtol=1e-12)
-    wide = study_of(small_cohort(nodes=200), tmp_path, "mrtrix")
-    assert "--mem-mb" in stops(68, wide, out, *options, "covbat", "--mem-mb", "1", "-w", work)
 
 
 def test_dask_gives_the_local_results_although_a_worker_dies(larger, out, tmp_path, monkeypatch):

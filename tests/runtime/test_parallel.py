@@ -5,6 +5,7 @@ import os
 import pickle
 
 import numpy as np
+import proclimits
 import pytest
 from threadpoolctl import threadpool_info
 
@@ -12,7 +13,7 @@ from connharm.errors import WorkerError
 from connharm.runtime import parallel
 from connharm.runtime.blocks import spans
 from connharm.runtime.diskarray import DiskArray
-from connharm.runtime.workspace import granted_memory_mb, workers_within
+from connharm.runtime.workspace import granted_memory_mb
 
 
 def threads_inside(_):
@@ -40,7 +41,42 @@ def test_the_defaults_are_what_the_job_was_given(monkeypatch):
     monkeypatch.setenv("SLURM_MEM_PER_NODE", "3000")
     assert parallel._granted_cores.__wrapped__() == 1
     assert granted_memory_mb() == 3000
-    assert workers_within(3000, 64) == 4
+
+
+@pytest.mark.parametrize(
+    ("line", "mount", "limit", "usage", "unlimited"),
+    [
+        ("0::", "cgroup2 cgroup2 rw", "memory.max", "memory.current", "max"),
+        (
+            "4:memory:",
+            "cgroup cgroup rw,memory",
+            "memory.limit_in_bytes",
+            "memory.usage_in_bytes",
+            2**62,
+        ),
+    ],
+    ids=["v2", "v1"],
+)
+def test_the_limit_is_that_of_the_jobs_own_cgroup(
+    tmp_path, monkeypatch, line, mount, limit, usage, unlimited
+):
+    """SLURM limits the job, and runs each task in a group beneath it."""
+    task = tmp_path / "slurm" / "job_7" / "step_0"
+    task.mkdir(parents=True)
+    for folder in (tmp_path, *task.parents[:2], task):
+        (folder / limit).write_text(f"{900 << 20 if folder == task.parent else unlimited}\n")
+        (folder / usage).write_text("4096\n")
+        (folder / "memory.stat").write_text("inactive_file 0\ntotal_inactive_file 0\n")
+        (folder / "cgroup.controllers").write_text("memory\n")
+    (tmp_path / "cgroup").write_text(f"{line}/slurm/job_7/step_0\n")
+    (tmp_path / "mountinfo").write_text(f"36 27 0:32 / {tmp_path} rw - {mount}\n")
+    monkeypatch.setattr("proclimits._cgroup._PROC_SELF_CGROUP", tmp_path / "cgroup")
+    monkeypatch.setattr("proclimits._cgroup._PROC_SELF_MOUNTINFO", tmp_path / "mountinfo")
+    proclimits.clear_cache()
+    try:
+        assert granted_memory_mb() == 900
+    finally:
+        proclimits.clear_cache()
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (7, 10**7), (10**5, 3), (0, 5)])
