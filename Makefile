@@ -5,7 +5,7 @@ VENV := .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint requirements.lock
 
-.PHONY: demo test test-all lint bench container-test install-test docs site lock
+.PHONY: demo test test-all lint bench container-test install-test docs pictures site lock
 
 demo: $(VENV)/.base
 	@$(BIN)/connharm-demo demo
@@ -38,6 +38,9 @@ docs: $(VENV)/.base
 	$(BIN)/python -m connharm.cli.parser > docs/options.md
 	$(BIN)/connharm --bids-exec-spec > descriptor.json
 	$(BIN)/python -m scripts.reference > docs/reference.md
+
+pictures: $(VENV)/.test
+	$(BIN)/python -m scripts.pictures
 
 # A link or an anchor that leads nowhere fails the build.
 site: $(VENV)/.test

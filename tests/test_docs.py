@@ -1,7 +1,6 @@
 """The commands and Python that the docs show run, in order, and the docs' links lead somewhere."""
 
 import re
-import shlex
 import shutil
 import subprocess
 import sys
@@ -17,16 +16,12 @@ from connharm import simulate_cohort
 from connharm.workflows.demo_dataset import write_dataset
 from scripts import reference
 from tests.cohorts import ROOT
-from tests.commands import run, small_cohort, with_scans
+from tests.commands import small_cohort, with_scans
+from tests.examples import BLOCK, examples
 from tests.stacks import table_of, wide_table
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-BLOCK = re.compile(r"^```(sh|python)\n(.*?)^```", re.DOTALL | re.MULTILINE)
-
-
-def commands(block):
-    lines = block.replace("\\\n", " ").splitlines()
-    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("connharm ")]
+SMALL_DEMO = ["--people", "180", "--nodes", "16"]
 
 
 @pytest.fixture(scope="module")
@@ -55,19 +50,12 @@ def write_files_outside_bids(folder):
     "page", [p for p in PAGES if BLOCK.search(p.read_text())], ids=lambda p: p.name
 )
 def test_examples_run(page, study, tmp_path, monkeypatch):
-    (tmp_path / "study").symlink_to(study)
+    if page.name != "tutorial.md":
+        (tmp_path / "study").symlink_to(study)
     if page.name == "outside-bids.md":
         write_files_outside_bids(tmp_path)
     monkeypatch.chdir(tmp_path)
-    names, ran = {}, 0
-    for language, block in BLOCK.findall(page.read_text()):
-        if language == "python":
-            exec(compile(block, page, "exec"), names)
-            ran += 1
-        for arguments in commands(block) if language == "sh" else ():
-            run(*arguments)
-            ran += 1
-    assert ran
+    assert list(examples(page, SMALL_DEMO))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
