@@ -103,7 +103,9 @@ def codes_of_sex(scans: pd.DataFrame, columns: Collection[str]) -> list[str]:
 
 
 def _by_frequency(sexes: pd.Series) -> list[str]:
-    counts = Counter(map(level_text, sexes.dropna()))
+    counts: Counter[str] = Counter()
+    for code, count in Counter(sexes.dropna().tolist()).items():
+        counts[level_text(code)] += count
     return sorted(counts, key=lambda code: (-counts[code], code))
 
 

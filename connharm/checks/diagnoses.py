@@ -71,7 +71,8 @@ def people_by_site(
     for column in scans:
         if column in protected or not is_diagnosis(scans[column], design.site, is_added):
             continue
-        levels = scans[column].astype(object).map(_level, na_action="ignore")
+        values = scans[column].astype(object)
+        levels = values.map({value: _level(value) for value in values.dropna().unique()})
         # Tables often name the patients' diagnosis, and leave it blank for the controls.
         is_blank_site = levels.groupby(design.site).transform("count") == 0
         levels = levels.mask(is_blank_site | (levels.isna() & (levels.nunique() == 1)), CONTROL)
