@@ -21,9 +21,7 @@ FITTING = Need(libraries=450 * MB, each_worker=100 * MB)
 # A scan's paths, covariates, sidecars and rows of the tables.
 SCAN_BYTES = 30_000
 # The temporary arrays of a step, in float64 copies of what it works on.
-BLOCK_COPIES, MATRIX_COPIES, SAMPLE_COPIES = 10, 12, 10
-# A fold needs three of a site's people in each half.
-FEWEST_TO_HALVE = 6
+BLOCK_COPIES, MATRIX_COPIES, SAMPLE_COPIES = 8, 12, 10
 
 
 def participant_need(model: Harmonizer | None, scans: int, edges: int) -> Need:
@@ -45,10 +43,10 @@ def group_need(
     from connharm.evaluation.study import BUDGETS
     from connharm.methods.footprints import Size, footprint
 
-    need, per_site = _with_cohort(FITTING, scans, edges), sites.value_counts()
+    need = _with_cohort(FITTING, scans, edges)
     # A spline or a category has several columns.
     terms = len(DEFAULT_TERMS) + 1 if options.preserve is None else 3 * len(options.preserve) + 1
-    size = Size(scans, isqrt(2 * edges) + 1, int(kept_share * edges), len(per_site), terms)
+    size = Size(scans, isqrt(2 * edges) + 1, int(kept_share * edges), sites.nunique(), terms)
     budget = BUDGETS.get(options.evaluation)
     if budget is not None:
         sample = min(scans, budget.people) * min(size.edges, budget.edges)
@@ -65,16 +63,15 @@ def group_need(
         wider = size._replace(edges=int(max(kept_share, *options.sweep, 0) * edges))
         again = Need.of_steps([footprint(model, wider, model.learns_norms) for model in models])
         fitting = replace(again, kept=kept, passing=again.kept + again.passing)
-    refitted = 0
-    if budget is not None and (per_site >= FEWEST_TO_HALVE).sum() > 1:
-        refitted = min(scans // 2, budget.fitted_scans(edges))
+    refitted = 0 if budget is None else min(scans, budget.fitted_scans(edges))
     if any(model.name == "vae" for model in models) and (budget or options.vae_bootstraps):
         refitted = scans
     if not refitted or options.model is not None:
         return need + fitting
-    # Each worker fits a fold of its own, by when the first fits' room is free again.
+    # Each worker fits again for the evaluation, by when the first fits' room is free again.
     folds = [footprint(model, size._replace(scans=refitted)) for model in models]
-    fold = max(each.kept + each.passing for each in folds)
+    # Effects are planted in a sample, if the cohort is large, and that takes a model of its own.
+    fold = max(each.kept * (1 + (refitted < scans)) + each.passing for each in folds)
     return need + fitting + Need(passing=-min(fold, fitting.passing), each_worker=fold)
 
 
