@@ -65,6 +65,7 @@ CHECKS = {
     "triangle": "a triangular matrix had stray cells in its other half",
     "node-order": "a site’s connectomes did not resemble the others’",
     "units": "a site’s weights were on another scale than the others’",
+    "kind": "weights that were taken for streamline counts looked like FA",
     "zeros": "many signed weights were exactly 0, as after thresholding",
     "duplicates": "the same matrix occurred more than once",
     "age": "some ages were not plausible",

@@ -23,6 +23,8 @@ from connharm.wording import counted, number, percent
 LEAST_MUTUAL = 0.25
 # Correlations that were saved with two decimals have about 2% of zeros.
 MOST_ZEROS = 0.05
+# FA is below 1 and mostly above this, whereas counts in any unit span orders of magnitude.
+LEAST_USUAL_FRACTION = 0.1
 # Copies agree this closely even if they were saved with five digits. Rescans differ by percents.
 SAME_WEIGHTS = 1e-4
 # With fewer different weights and fewer connections, two scans can be equal by chance.
@@ -79,6 +81,22 @@ def check_triangles(
         ),
         "Set these to 0, or save the whole symmetric matrix.",
     )
+
+
+def check_amounts(edges: EdgeArray) -> Iterator[Failure]:
+    """Fail if what is taken for streamline counts looks like FA."""
+    some = np.asarray(edges[sampled(np.arange(len(edges)))])
+    present = some[some > 0]
+    if not len(present) or (largest := present.max()) >= 1:
+        return
+    if (usual := np.quantile(present, 0.05)) > LEAST_USUAL_FRACTION:
+        yield Failure(
+            "kind",
+            f"The weights are taken for amounts of streamlines, but nearly all lie between "
+            f"{number(usual)} and {number(largest)}, as FA does. Low values would be dropped as "
+            "weak connections.",
+            "Say what they are, such as `kind='property'` for FA.",
+        )
 
 
 def check_zeros(edges: EdgeArray) -> Iterator[Failure]:

@@ -15,6 +15,7 @@ from connharm.checks.failure import Failure, enforce
 from connharm.checks.profiles import Baseline, check_node_order, check_units, profiles_of
 from connharm.checks.scans import (
     Traits,
+    check_amounts,
     check_batches,
     check_duplicates,
     check_zeros,
@@ -104,7 +105,9 @@ class Screening:
                 for p in profiles
                 if p.site not in doubtful or p.magnitude.density > SPARSE * known[p.site].density
             ]
+        is_new_amount = cohort.weight_kind.is_amount and self.purpose == "fit"
         failures = [
+            *(check_amounts(cohort.edges) if is_new_amount else ()),
             *(check_batches(scans, design, traits) if can_fail else ()),
             *(check_zeros(cohort.edges) if cohort.weight_kind.is_signed else ()),
             *check_node_order(profiles, self.baseline, cohort.nodes["label"].tolist()),

@@ -209,3 +209,13 @@ def test_z_scores_whose_sites_lean_opposite_ways_pass():
     values -= values.mean(axis=0)
     model = ComBat(kind="signed").fit(values, covariates=SCANS)
     assert np.isfinite(model.transform(values[:1], covariates=SCANS[:1])).all()
+
+
+def test_fa_is_not_harmonized_as_if_it_were_counts():
+    fa = replace(COHORT, edges=np.where(COHORT.edges > 0, 0.3 + np.log1p(COHORT.edges) / 40, 0))
+    with pytest.raises(DataError, match=r"(?s)as FA does.*`kind='property'`"):
+        fitted(fa)
+    fitted(fa, kind="property")
+    fitted(fa, accept=["kind"])
+    for divisor in (COHORT.edges.sum(axis=1, keepdims=True), 1.01 * COHORT.edges.max()):
+        fitted(replace(COHORT, edges=COHORT.edges / divisor))

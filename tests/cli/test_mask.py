@@ -81,7 +81,7 @@ def test_one_scan_twenty_times_too_large_changes_no_edge(tmp_path, out):
 
 def test_counts_decide_the_mask_of_a_property():
     anisotropy = np.random.default_rng(0).uniform(0.3, 0.6, COHORT.edges.shape) * (COHORT.edges > 0)
-    cohort = replace(COHORT, edges=anisotropy, counts=COHORT.edges)
+    cohort = replace(COHORT, edges=anisotropy, counts=COHORT.edges, kind="property")
     assert np.array_equal(fit_cohort(connharm.ComBat(), cohort, 0.4).mask_, oracle(COHORT.edges))
 
 
