@@ -1,9 +1,21 @@
 """Numbers and lists as the findings and the reports write them."""
 
+import re
 from collections.abc import Iterable
 from math import floor, isfinite, log10
 
 MISSING = "n/a"
+_RAISED = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
+_TERMS = {
+    r"\^2": " squared",
+    r"\^3": " cubed",
+    r"\^(\d)": r" to the power of \1",
+    r"\bspline\(([^:]+),(\d+)\)": r"a spline of \1 (\2 degrees of freedom)",
+    r"\bspline\(([^:]+)\)": r"a spline of \1",
+    r"\blog\(([^:]+)\)": r"the logarithm of \1",
+    r"\bcategory\(([^:]+)\)": r"\1 as a category",
+    ":": " × ",
+}
 
 
 def number(value: float, digits: int = 3) -> str:
@@ -56,12 +68,32 @@ def covariates_in_words(cell: str) -> str:
 
 def term_in_words(term: str) -> str:
     """``age squared`` for ``age^2``, and ``group × age`` for ``group:age``."""
-    words = term.replace("^2", " squared").replace(":", " × ")
-    return words.replace("time_since_baseline", "time since the first scan")
+    words = term.replace("time_since_baseline", "time since the first scan")
+    for pattern, phrase in _TERMS.items():
+        words = re.sub(pattern, phrase, words)
+    return words
+
+
+def condition_in_words(condition: str) -> str:
+    """``the scans whose group was “control”``, for ``group=control``."""
+    column, _, value = condition.partition("=")
+    return f"the scans whose {column.strip()} was “{value.strip()}”"
+
+
+def in_full(value: float) -> str:
+    """A setting as a paper gives it: ``2.5 × 10⁻⁷``, never ``2.5e-07``."""
+    digits, _, power = f"{value:,g}".partition("e")
+    if not power:
+        return digits
+    return f"{digits} × " * (digits != "1") + "10" + str(int(power)).translate(_RAISED)
 
 
 def p_value(p: float) -> str:
     return "<0.001" if p < 0.001 else fixed(p, 3)
+
+
+def p_in_words(p: float) -> str:
+    return f"p {'= ' * bool(p >= 0.001)}{p_value(p)}"
 
 
 def method_name(method: str) -> str:

@@ -76,13 +76,17 @@ def matrix_files(output, desc, extension="tsv"):
     return sorted(output.glob(f"sub-*/**/*_desc-{desc.replace('-', '')}_relmat.{extension}"))
 
 
+def read_matrix(path):
+    lines = path.read_text().replace("n/a", "nan").splitlines()[1:]
+    return np.array([line.split("\t")[-len(lines) :] for line in lines], dtype=float)
+
+
 def read_edges(output, cohort, desc):
     """The written upper triangles, in the order of the cohort's scans."""
     files = {path.name.split("_atlas-")[0]: path for path in matrix_files(output, desc)}
     rows = []
     for scan in cohort.scans["scan_id"]:
-        lines = files[scan].read_text().splitlines()[1:]
-        matrix = np.array([line.split("\t")[-len(lines) :] for line in lines], dtype=float)
+        matrix = read_matrix(files[scan])
         assert np.array_equal(matrix, matrix.T) and not matrix.diagonal().any()
         rows.append(matrix[np.triu_indices(len(matrix), 1)])
     return np.array(rows)

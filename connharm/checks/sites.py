@@ -114,12 +114,19 @@ def check_time(design: Design, times: FollowUp | None) -> Iterator[Failure]:
             "or fit on people who were scanned on both within weeks, and apply that (`model`).",
             condition="these are travelling subjects whose brains have not changed",
         )
-    elif not design.absorbs_people:
+    elif are_taken_for_travellers(design, times):
         logger.warning(
             "Everyone changed scanner at the same visit, and no column shows that months passed. "
             "They are taken for travelling subjects, so any true change between the visits is "
             "removed. If time did pass, give each session its age or its acq_time."
         )
+
+
+def are_taken_for_travellers(design: Design, times: FollowUp) -> bool:
+    """Whether all changed scanner at one visit, and nothing says if time passed."""
+    if times.is_longitudinal or design.absorbs_people:
+        return False
+    return bool(pairing.travellers(design).any() and confounded_visits(design, times))
 
 
 def own_controls(

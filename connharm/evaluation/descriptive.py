@@ -19,9 +19,10 @@ from connharm.evaluation.confounders import (
     is_safe_within_people,
 )
 from connharm.evaluation.splits import Sample, spread_over_sites
+from connharm.evaluation.steps import count_inputs, steps
 from connharm.evaluation.study import Rows, Study, inside, labelled, skipped
 from connharm.results.table import UNHARMONIZED
-from connharm.stats import correlations, count_dropped, ratio, robust_deviations
+from connharm.stats import Dropped, correlations, count_dropped, ratio, robust_deviations
 from connharm.weights import WeightKind
 
 if TYPE_CHECKING:
@@ -42,7 +43,7 @@ def describe_cohort(study: Study) -> Rows:
     ]
 
 
-def describe_scans(study: Study) -> Rows:
+def describe_scans(study: Study, thresholded: Dropped | None = None) -> Rows:
     """The tables of what each method leaves of every scan, from one pass over the weights."""
     mask, sample, results = study.mask, study.sample, []
     incidence, typical = _incidence(mask, len(study.cohort.nodes)), _typical_scan(study)
@@ -67,6 +68,8 @@ def describe_scans(study: Study) -> Rows:
             ("siteweights", _site_weights(scans, counts, sample)),
             ("emptyregions", _empty_regions(counts["empty"], study)),
         ]
+        if method != UNHARMONIZED:
+            tables.append(("steps", steps(counts, thresholded, sample.kind)))
         results += labelled(tables, method=method)
     return results
 
@@ -97,7 +100,10 @@ def _nodes(study: Study) -> pd.DataFrame:
 
 
 def _models(study: Study) -> pd.DataFrame:
-    return pd.DataFrame(
+    # Imported late, so that importing this package loads neither numba nor scikit-learn.
+    from connharm.evaluation.rare_edges import advised_consistency
+
+    rows = pd.DataFrame(
         {
             "method": method,
             "possible_edges": len(model.mask_),
@@ -107,6 +113,7 @@ def _models(study: Study) -> pd.DataFrame:
         }
         for method, model in study.models.items()
     )
+    return rows.assign(advised_consistency=advised_consistency(study)).dropna(axis=1)
 
 
 def _covariates(study: Study) -> Rows:
@@ -214,6 +221,7 @@ def _count(
     inflated = raw[:, :0] > 0 if model is None else model.inflated(raw, harmonized, largest)
     counts = {
         **count_dropped(kind.sizes(inside(mask, raw)), present)._asdict(),
+        **count_inputs(kind, raw, mask),
         "total_weight": total if kind.is_amount else ratio(total, present.sum(axis=1)),
         "size": total if kind.is_amount else ratio(np.nansum(abs(after), 1), present.sum(axis=1)),
         "present": present.sum(axis=1),

@@ -28,11 +28,12 @@ from connharm.evaluation.study import (
     sample_for,
     skipped,
 )
-from connharm.evaluation.trajectories import check_trajectories
+from connharm.evaluation.trajectories import check_trajectories, has_presumed_travellers
 from connharm.results.findings import find
 from connharm.results.schema import described
 from connharm.results.summary import summarise
 from connharm.results.table import EVERYONE, MATCHED, Table
+from connharm.stats import Dropped
 
 if TYPE_CHECKING:
     from connharm.methods import ConsistencyThreshold, Harmonizer
@@ -54,6 +55,7 @@ def evaluate(
     all_scans: bool = False,
     family_column: str | None = None,
     group_column: str | None = None,
+    thresholded: Dropped | None = None,
 ) -> dict[str, Table]:
     """Check what each model does to the cohort's site effects and to its biology.
 
@@ -79,6 +81,8 @@ def evaluate(
         The column that relatives share. They stay in one fold, and one of them is in each test.
     group_column
         The column of the groups whose trajectories are shown apart, and whose effect is planted.
+    thresholded
+        What the thresholds took from each scan. Without it, ``steps`` starts at the cohort.
 
     Returns
     -------
@@ -95,13 +99,16 @@ def evaluate(
     if cohort.failed is None:
         cohort = with_failed_scans(cohort, first.site_column, first.accept)
     study, results = study_of(cohort, models, level, consistency, seed, refit, family_column)
-    results += describe_cohort(study) + describe_families(study) + describe_scans(study)
+    results += (
+        describe_cohort(study) + describe_families(study) + describe_scans(study, thresholded)
+    )
     results += _checks(study, level, all_scans, group_column)
     results += check_trajectories(study, gathered(results), group_column)
     tables = gathered(results + check_motion(study, with_weights=level != "none"))
     tables["notes"] = tables.get("notes", pd.DataFrame()).drop_duplicates(ignore_index=True)
     tables["summary"] = summarise(tables, refit, may_drop=first.weight_kind.is_amount)
-    tables["findings"] = find(tables, models, cohort.scans, cohort.weight_kind)
+    presumed = has_presumed_travellers(study)
+    tables["findings"] = find(tables, models, cohort.scans, cohort.weight_kind, presumed)
     return described(tables)
 
 

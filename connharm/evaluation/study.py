@@ -56,6 +56,12 @@ class Study:
     def mask(self) -> np.ndarray:
         return self.first_model.mask_
 
+    @property
+    def design(self) -> Design:
+        """Each scan's site and person, and no covariate."""
+        sample = self.sample
+        return Design(tuple(sample.sites), sample.site, sample.person, sample.covariates[:, :0])
+
     def mask_scans(self) -> np.ndarray:
         """Mark the scans that a mask is learnt from: all, if the table cannot tell which."""
         try:

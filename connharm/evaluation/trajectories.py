@@ -1,13 +1,16 @@
 """Each person's course over time, and whether a change of scanner bends it."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 
+from connharm.checks.sites import are_taken_for_travellers
 from connharm.cohort import PERSON, SCAN
 from connharm.design.columns import level_text
 from connharm.design.pairing import FEWEST_PEOPLE
+from connharm.design.visits import follow_up
 from connharm.evaluation.clustered import fit_term, interval
 from connharm.evaluation.splits import Sample
 from connharm.evaluation.study import Rows, Study, labelled, skipped
@@ -58,6 +61,14 @@ def check_trajectories(
         )
         results += skipped(CHECK, text)
     return results
+
+
+def has_presumed_travellers(study: Study) -> bool:
+    """Whether this run's fit presumed that a change of scanner at one visit was travel."""
+    model, rows = study.first_model, study.sample.eligible
+    times = follow_up(study.cohort.scans, model.coding_.columns) if study.refit else None
+    design = replace(study.design[rows], absorbs_people=model.absorbs_people)
+    return times is not None and are_taken_for_travellers(design, times.of(rows))
 
 
 def _measures(tables: Mapping[str, pd.DataFrame], method: str, sample: Sample) -> pd.DataFrame:

@@ -12,11 +12,28 @@ from connharm.catalogue import CHECKS
 from connharm.cohort import PERSON
 from connharm.design.visits import TIME
 from connharm.report import references as refs
+from connharm.report.graph_text import graph_text
 from connharm.report.references import Bibliography, Reference
 from connharm.report.where_text import where_text
 from connharm.results.finished_run import Results
-from connharm.results.table import HELD_OUT, MISSING_DATA, QUALITY
-from connharm.wording import counted, listed, percent
+from connharm.results.table import (
+    HELD_OUT,
+    MASK_STEP,
+    METHOD_STEP,
+    MISSING_DATA,
+    QUALITY,
+    THRESHOLD_STEP,
+)
+from connharm.results.where import group_name
+from connharm.wording import (
+    condition_in_words,
+    counted,
+    covariates_in_words,
+    in_full,
+    listed,
+    percent,
+    term_in_words,
+)
 
 _NORMALIZATIONS = {
     "total": "divided by the scan’s total weight",
@@ -24,6 +41,16 @@ _NORMALIZATIONS = {
     "mu": "multiplied by SIFT2’s proportionality coefficient",
 }
 
+# How a paper names the methods.
+_NAMES = {
+    "hurdle": "the hurdle method",
+    "gamma-glm": "gamma-GLM",
+    "combat": "ComBat",
+    "covbat": "CovBat",
+    "log-combat": "log-ComBat",
+    "log-covbat": "log-CovBat",
+    "vae": "a variational autoencoder",
+}
 _LIMITED = ("gamma-glm", "log-combat", "log-covbat")
 
 
@@ -68,7 +95,7 @@ def _plain(text: str) -> str:
 
 def write_methods(results: Results) -> MethodsText:
     book = Bibliography()
-    steps = (_preparation, _harmonization, _evaluation, _analyses, where_text)
+    steps = (_preparation, _harmonization, _evaluation, graph_text, _analyses, where_text)
     paragraphs = [text for step in steps if (text := " ".join(step(results, book)))]
     advice = (
         "Keep site as a covariate in every later model. Harmonized scans share the errors of their "
@@ -93,17 +120,29 @@ def _preparation(results: Results, book: Bibliography) -> Iterator[str]:
         if results.has_counts
         else "absolute " * results.kind.is_signed + "weight"
     )
-    yield "Each matrix was made symmetric, with a zero diagonal."
+    yield (
+        "Each matrix was made symmetric, by averaging its two triangles or mirroring a single one, "
+        "and its diagonal was discarded."
+    )
     if results.has_thresholds:
         yield from _thresholds(run["participant"], amount)
     if results.settings["consistency"] < 1:
         yield _mask(results, amount, book)
+    for step, name in ((THRESHOLD_STEP, "thresholds"), (MASK_STEP, "edge mask")):
+        yield from _taken(results, results.methods[0], step, f"The {name}")
+
+
+def _taken(results: Results, method: str, step: str, subject: str) -> Iterator[str]:
+    for row in results.records("steps", method=method, step=step):
+        if share := row["connections_share"]:
+            weight = f" and {percent(row['weight_share'])} of its weight" * results.kind.is_amount
+            yield f"{subject} removed {percent(share)} of the input’s connections{weight}."
 
 
 def _thresholds(steps: Mapping[str, Any], amount: str) -> Iterator[str]:
     limits = {
-        "min_weight": lambda value: f"below {value:g}",
-        "min_fraction": lambda value: f"below {value:g} of the scan’s total",
+        "min_weight": lambda value: f"below {in_full(value)}",
+        "min_fraction": lambda value: f"below {in_full(value)} of the scan’s total",
         "density": lambda value: f"outside the strongest {100 * value:g}% of possible edges",
     }
     if dropped := [phrase(steps[name]) for name, phrase in limits.items() if steps[name]]:
@@ -143,17 +182,21 @@ def _mask(results: Results, amount: str, book: Bibliography) -> str:
         rule, scans = "weights", "the fitted scans"
     else:
         rule, chosen = settings["mask_rule"], settings["mask_on"]
-        scans = f"the scans with {chosen}" if chosen else "all scans"
+        scans = condition_in_words(chosen) if chosen else "all scans"
         scans += " in the saved model’s cohort" * bool(settings["model"])
     if rule is None:
         return f"{kept} in the saved model’s mask were kept."
-    lowest = f"had the lowest coefficient of variation over {scans} were kept"
+    lowest = f"had the lowest coefficient of variation over {scans} were kept as the edge mask"
     if rule == "weights":
         return f"{kept} whose {amount} {lowest} {book.cite(refs.ROBERTS)}."
     return (
         f"{kept} whose share of the scan’s total {amount} {lowest}, which adapts the rule of "
         f"{book.name(refs.ROBERTS)}."
     )
+
+
+def _terms(terms: list[str]) -> str:
+    return listed(map(term_in_words, terms), most=99)
 
 
 def _pairing(settings: Mapping[str, Any], book: Bibliography) -> Iterator[str]:
@@ -165,7 +208,7 @@ def _pairing(settings: Mapping[str, Any], book: Bibliography) -> Iterator[str]:
     if TIME in terms:
         square = " and its square" * (f"{TIME}^2" in terms)
         groups = [term.removesuffix(f":{TIME}") for term in terms if term.endswith(f":{TIME}")]
-        products = f", and for the product of that time with {listed(groups)}" if groups else ""
+        products = f", and for the product of that time with {_terms(groups)}" if groups else ""
         yield f"The fit allowed for the time since each person’s first scan{square}{products}."
     elif settings.get("paired"):
         yield "Brains were taken not to have changed between a person’s scans."
@@ -173,13 +216,13 @@ def _pairing(settings: Mapping[str, Any], book: Bibliography) -> Iterator[str]:
 
 def _harmonization(results: Results, book: Bibliography) -> Iterator[str]:
     settings, methods = results.settings, results.methods
-    each = "each of " * (len(methods) > 1)
-    yield f"The connectomes were harmonized across sites with {each}{listed(methods)}."
+    names, apart = [_NAMES.get(m, m) for m in methods], ", separately," * (len(methods) > 1)
+    yield f"The connectomes were harmonized across sites{apart} with {listed(names)}."
     yield from _weights(results)
     yield from (_method(results, method, book) for method in methods)
     terms = [term for term in settings["preserve"] if term != PERSON and TIME not in term]
     yield (
-        f"The covariates to preserve were {listed(terms, most=99)}."
+        f"The effects of {_terms(terms)} were preserved."
         if terms
         else "No covariate was preserved."
     )
@@ -189,14 +232,14 @@ def _harmonization(results: Results, book: Bibliography) -> Iterator[str]:
     if added := settings["added_sites"]:
         yield f"It was extended to {listed(added)} without changing the other sites’ parameters."
     if settings["fit_on"]:
-        yield f"Site effects were learnt from the scans with {settings['fit_on']} only."
+        yield f"Site effects were learnt only from {condition_in_words(settings['fit_on'])}."
     if settings["reference_site"] is not None:
         yield f"Site {settings['reference_site']} was the reference, and kept its weights."
     else:
-        yield "All sites were mapped to their size-weighted pool."
+        yield "The target was the average of the fitted sites, weighted by their sizes."
     if settings["offset"] is not None:
-        yield f"The constant added to the weights before fitting was {settings['offset']:g}."
-    elif _has_ranges(results) and (limited := [m for m in methods if m in _LIMITED]):
+        yield f"The constant added to the weights before fitting was {in_full(settings['offset'])}."
+    elif _has_ranges(results) and (limited := [_NAMES[m] for m in methods if m in _LIMITED]):
         yield (
             f"With {listed(limited)}, no weight was raised beyond two to four times the largest "
             "that its edge had in the fit."
@@ -210,6 +253,8 @@ def _harmonization(results: Results, book: Bibliography) -> Iterator[str]:
         yield "An edge that was absent from a scan stayed absent."
         if {"combat", "covbat"} & set(methods):
             yield "Negative weights were set to zero."
+    for method, name in zip(methods, names, strict=True):
+        yield from _taken(results, method, METHOD_STEP, f"Harmonizing with {name}")
 
 
 def _weights(results: Results) -> Iterator[str]:
@@ -301,17 +346,28 @@ def _evaluation(results: Results, book: Bibliography) -> Iterator[str]:
         )
         yield (
             f"To evaluate harmonization, people were halved within each site; {fitted} ({folds}, "
-            f"seed {results.settings['seed']}). Remaining site effects were measured by a random "
-            "forest’s AUC for site, by the share of each edge’s rank variance that site explained, "
-            "and by Cohen’s f on global graph measures, each against the same procedure on "
-            "shuffled site labels."
+            f"seed {results.settings['seed']}). Remaining site effects were measured by the area "
+            "under the curve (AUC) of a random forest that named the site, by the share of each "
+            "edge’s rank variance that site explained, and by Cohen’s f on global graph measures."
         )
+        yield (
+            "The AUC was compared with the chance level of 0.5, and the other two with their "
+            "values after site labels were shuffled among people."
+        )
+        if not results.settings["model"]:
+            yield (
+                "Each method was also refitted on the shuffled labels, to see what differences it "
+                "creates itself."
+            )
         if not results.kind.is_amount:
             yield "For the tests of edges, a missing value was taken from a random other scan."
-    if results.has("edgetests"):
-        scans = (
-            "the harmonized scans" if results.settings["model"] else "the fitted scans (in-sample)"
+    if results.has("planted"):
+        yield (
+            "To test whether biology was kept, weak effects of the covariates were added to the "
+            "data, each method was fitted again, and the share that came back was measured."
         )
+    if results.has("edgetests"):
+        scans = "the harmonized scans" if results.settings["model"] else "the fitted scans"
         yield f"Edges were also tested for site in {scans}, following {book.name(refs.SHEN)}."
     if results.has("trajectories"):
         yield "Tests of site allowed for the time since each person’s first scan."
@@ -330,37 +386,13 @@ def _evaluation(results: Results, book: Bibliography) -> Iterator[str]:
             f"The autoencoder was also tested on {counted(row['pairs'], 'matched pair')} that "
             f"training never saw, over {counted(row['bootstraps'], 'run')} on 80% of the others."
         )
-    if sampled := [row["check"] for row in results.records("notes", kind="sampled")]:
-        yield f"These checks used a sample of the data: {listed(dict.fromkeys(sampled), most=99)}."
+    if results.records("notes", kind="sampled"):
+        yield "To save time, some of these checks used a random sample of the scans or the edges."
     if results.has("motion"):
         edges = ", and related to the weights by partial Spearman correlations"
         yield (
             f"Head motion ({results.tables['motion']['column'].iloc[0]}) was compared between "
             f"sites on ranks{edges * results.has('motionedges')}."
-        )
-    if results.has("graphscans") and results.kind.is_signed:
-        yield (
-            "Graph measures follow the definitions of the Brain Connectivity Toolbox "
-            f"{book.cite(refs.RUBINOV)}, on the signed weights as they were. Strength, "
-            "participation and clustering were computed for each sign, and modularity was Q* "
-            f"{book.cite(refs.RUBINOV_SIGNED)}. Paths followed the positive weights, with their "
-            "inverses as lengths. A region without signal was left out of its scan’s graph, and "
-            "strength and betweenness were rescaled to the whole atlas."
-        )
-    elif results.has("graphscans"):
-        lengths = (
-            "inverse weights" + " or mean streamline lengths, as named" * results.run["has_lengths"]
-        )
-        yield (
-            "Graph measures follow the definitions of the Brain Connectivity Toolbox "
-            f"{book.cite(refs.RUBINOV)}; edge lengths were {lengths}."
-        )
-        yield (
-            "For nodal clustering, and for path length and efficiency by inverse weight, each scan "
-            "was first divided by its largest weight."
-            if results.only_relative
-            else "The measures took the weights as they were, except those named relative, for "
-            "which each scan was divided by its largest weight."
         )
 
 
@@ -373,10 +405,10 @@ def _analyses(results: Results, book: Bibliography) -> Iterator[str]:
             "effects took one scan per family, and standard errors were clustered by family."
         )
     for row in results.records("deviationsites")[:1]:
-        given = f" and {row['given']}" if isinstance(row["given"], str) else ""
+        given = covariates_in_words(f"site, {row['given']}" if pd.notna(row["given"]) else "site")
         yield (
             "Each scan’s connections and regions were expressed as z scores against the fitted "
-            f"controls, from a regression on site{given} with skewed, heavy-tailed residuals."
+            f"controls, from a regression on {given} with skewed, heavy-tailed residuals."
         )
     if results.has("brainage"):
         yield (
@@ -388,23 +420,25 @@ def _analyses(results: Results, book: Bibliography) -> Iterator[str]:
             yield f"It read the {results.words.evened}, a missing one as the training mean."
         if not settings["model"]:
             yield "The harmonizer was fitted without the test people, and not told their ages."
-    among = f" in the scans with {settings['subset']}" if settings["subset"] else ""
+    among = f" in {condition_in_words(settings['subset'])}" if settings["subset"] else ""
     if tests := results.records("contrast", adjustment="site"):
         first = tests[0]
+        case, control = (group_name(first["column"], first[who]) for who in ("case", "control"))
         interaction = ", and its interaction with age," * any(
             t["term"] == "group:age" for t in tests
         )
         yield (
-            f"The difference between {first['case']} and {first['control']}{interaction} was "
-            f"tested on each graph measure{among} by linear models with {first['covariates']} as "
-            f"covariates, and standard errors clustered by {'family' if families else 'person'}."
+            f"The difference between the groups “{case}” and “{control}”{interaction} was tested "
+            f"on each graph measure{among} by linear models with "
+            f"{covariates_in_words(first['covariates'])} as covariates, "
+            f"and standard errors clustered by {'family' if families else 'person'}."
         )
         if results.has("trajectories"):
             yield "That test used each person’s first scan."
         for row in [test for test in tests if test["term"] == "group:time"][:1]:
             yield (
                 f"The groups’ difference in change per {row['time_unit']} was tested within "
-                f"people, by a model with {row['covariates']} as covariates."
+                f"people, by a model with {covariates_in_words(row['covariates'])} as covariates."
             )
         if "d_motion" in first:
             yield "The difference was tested again with head motion as a further covariate."
@@ -412,7 +446,7 @@ def _analyses(results: Results, book: Bibliography) -> Iterator[str]:
         names = listed(dict.fromkeys(row["column"] for row in scores), most=99)
         yield (
             f"Graph measures were related to {names}{among} by partial Spearman correlations, "
-            f"controlling for {scores[0]['covariates']}."
+            f"controlling for {covariates_in_words(scores[0]['covariates'])}."
         )
     if tests or scores:
         yield "The false discovery rate was controlled by the Benjamini–Hochberg procedure."

@@ -7,7 +7,7 @@ from connharm.report.references import Bibliography
 from connharm.report.sections.items import measure_title
 from connharm.results.finished_run import Results
 from connharm.results.where import CENTRAL_RATIO, Answer
-from connharm.wording import covariates_in_words, listed
+from connharm.wording import condition_in_words, covariates_in_words, listed
 
 
 def where_text(results: Results, book: Bibliography) -> Iterator[str]:
@@ -39,7 +39,7 @@ def _tests(results: Results, answers: list[Answer], book: Bibliography) -> Itera
         for answer in answers
     ]
     regions = f", and each region’s {listed(measures, 99)}, were" if measures else " was"
-    among = "" if first["subset"] == "all" else f" in the scans with {first['subset']}"
+    among = "" if first["subset"] == "all" else f" in {condition_in_words(first['subset'])}"
     yield f"Each edge{regions} tested for {listed(terms, 99)}{among}."
     yield (
         "For these tests, the fitted harmonization was applied with any preserved variable that "

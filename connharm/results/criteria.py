@@ -3,14 +3,14 @@
 The findings and the verdict both put one ``Outcome`` into words, and so cannot disagree.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from connharm.results.table import LOG_RATIO, Frames, records
+from connharm.results.table import LOG_RATIO, UNHARMONIZED, Frames, records
 from connharm.stats import CHANCE, SIGNIFICANCE, false_discovery_rates
 
 
@@ -60,8 +60,11 @@ BIOLOGY_LOST = {
     "order_kept": Limits(0.1, 0.2),
     "age_tpr": Limits(0.5, 0.5),
 }
-# Below these both before and after, a prediction fails anyway, and so shows nothing.
+# Below these both before and after, a prediction fails anyway, and so shows nothing. In a small
+# cohort, chance reaches further.
 PREDICTABLE = {"sex_auc": 0.6, "age_r": 0.2}
+# The standard errors by which a figure must beat chance to be clear.
+CLEARLY = 3
 # How far the share of a planted effect that comes back may be from 1.
 PLANTED_OFF = Limits(0.15, 0.2)
 # A change of scanner that bends people's course by more than chance is a warning from this share
@@ -85,6 +88,11 @@ class Outcome:
         The noise margin of each removal figure that was tested on held-out people.
     site_aucs
         How well each site is told from the others afterwards.
+    chance
+        What each figure is for the unharmonized data with shuffled sites. A method's own would
+        give it credit for being noisy.
+    predictable
+        What each prediction must reach to have worked.
     planted
         Its rows of that table, the farthest from whole first.
     """
@@ -93,7 +101,9 @@ class Outcome:
     figures: Mapping[str, Mapping[str, Any]]
     margins: Mapping[str, float]
     site_aucs: Mapping[str, float]
-    planted: Sequence[Mapping[str, Any]] = ()
+    chance: Mapping[str, float]
+    predictable: Mapping[str, float]
+    planted: Sequence[Mapping[str, Any]]
 
     @classmethod
     def of(cls, tables: Frames, method: str) -> Outcome:
@@ -101,9 +111,10 @@ class Outcome:
         margins = {name: gap for name, gap in noise_margins(tables).items() if name in figures}
         sites = records(tables, "heldoutsites", method=method) if "site_auc" in margins else []
         planted = sorted(records(tables, "planted", method=method), key=_how_far_off, reverse=True)
-        return cls(
-            method, figures, margins, {row["site"]: row["site_auc"] for row in sites}, planted
-        )
+        aucs = {row["site"]: row["site_auc"] for row in sites}
+        raw = records(tables, "heldout", method=UNHARMONIZED)
+        chance = {row["figure"]: row["floor"] for row in raw}
+        return cls(method, figures, margins, aucs, chance, _predictable(raw), planted)
 
     def effects_off(self, limit: float) -> list[Mapping[str, Any]]:
         """The planted effects that came back too weak or too strong by more than this."""
@@ -123,6 +134,25 @@ class Outcome:
     def worse(self) -> list[str]:
         """The removal figures that rose by more than chance."""
         return [name for name, margin in self.margins.items() if self._rise(name) > margin]
+
+    @property
+    def only_adds_differences(self) -> bool:
+        """Whether some removal figure clearly rose, and none clearly fell."""
+        fell = (-self._rise(name) > margin for name, margin in self.margins.items())
+        return bool(self.worse) and not any(fell)
+
+    def size_before(self, names: Iterable[str]) -> int:
+        """The largest site effect of the input on these figures: 0 is small, and 2 large."""
+        sizes = [0]
+        for name in EFFECT_SIZES.keys() & names:
+            effect = self.figures[name]["before"] - (name != "site_auc") * self.chance[name]
+            sizes.append(sum(effect >= mark for mark in EFFECT_SIZES[name]))
+        return max(sizes)
+
+    @property
+    def had_nothing_to_remove(self) -> bool:
+        """Whether the sites hardly differed. Among few people, even a large effect is not clear."""
+        return bool(self.margins) and not self.shares_left and not self.size_before(self.margins)
 
     @property
     def left(self) -> list[str]:
@@ -167,12 +197,14 @@ class Outcome:
     @property
     def biology_checks(self) -> list[str]:
         """The preservation figures that could show a loss."""
-        return [
+        checks = [
             name
             for name, row in self.figures.items()
             if name in BIOLOGY_LOST
-            and max(row["before"], row["after"]) >= PREDICTABLE.get(name, -np.inf)
+            and max(row["before"], row["after"]) >= self.predictable.get(name, -np.inf)
         ]
+        # Where age cannot be predicted, its associations are mostly chance.
+        return [name for name in checks if name != "age_tpr" or "age_r" in checks]
 
     @property
     def biology_lost(self) -> list[str]:
@@ -190,6 +222,17 @@ class Outcome:
 
     def _rise(self, name: str) -> float:
         return self.figures[name]["after"] - self.figures[name]["before"]
+
+
+def _predictable(held_out: Iterable[Mapping[str, Any]]) -> dict[str, float]:
+    """What chance seldom reaches among this many people, of whom a fold scores half."""
+    least = dict(PREDICTABLE)
+    for row in held_out:
+        error = (2 * row["people"]) ** -0.5
+        by_chance = {"sex_auc": CHANCE + CLEARLY * error / np.sqrt(3), "age_r": CLEARLY * error}
+        if (name := row["figure"]) in least:
+            least[name] = max(least[name], by_chance[name])
+    return least
 
 
 def _how_far_off(planted: Mapping[str, Any]) -> float:
@@ -246,7 +289,7 @@ def noise_margins(tables: Frames) -> dict[str, float]:
         held = held * row["families"] / row["people"]
     count, total = len(held), held.sum()
     variances = (1 / held + 1 / (total - held)) / 12
-    auc = max(0.05, 3 * np.sqrt(variances.mean() / (count - 1)))
+    auc = max(0.05, CLEARLY * np.sqrt(variances.mean() / (count - 1)))
     return {
         "site_auc": auc,
         "held_auc": auc,

@@ -24,15 +24,15 @@ FIGURES = {
     "site_auc": Figure(
         REMOVAL,
         "Site detection in new people",
-        "AUC of a forest that learns site from one half of the people and names that of the other "
-        "half, averaged over sites. 0.5 is chance.",
+        "AUC of a random forest that learns site from one half of the people and names that of the "
+        "other half, averaged over sites. 0.5 is chance.",
         ("retest_id", "sex_auc", "order_kept"),
     ),
     "held_auc": Figure(
         REMOVAL,
-        "Site detection, learnt from new people",
-        "AUC of the same forest, cross-validated by person inside the other half alone. It also "
-        "picks up the fit's sampling noise.",
+        "Site detection within the test half",
+        "AUC of the same forest, trained and tested on different people of the other half. It also "
+        "picks up the errors in each site's estimated effect.",
         ("sex_auc", "age_r", "order_kept"),
     ),
     "edge_eta2": Figure(
@@ -72,13 +72,13 @@ FIGURES = {
         PRESERVATION,
         "Sex prediction",
         "AUC within sites of a ridge regression that learns sex from one half of the people. A "
-        "method that is told each scan's sex can leak it into the weights.",
+        "method that is told each scan's sex can pass it on in the weights.",
     ),
     "age_r": Figure(
         PRESERVATION,
         "Age prediction",
         "Correlation within sites between age and its ridge prediction, learnt from one half of "
-        "the people. A method that is told each scan's age can leak it into the weights.",
+        "the people. A method that is told each scan's age can pass it on in the weights.",
     ),
     "order_kept": Figure(
         PRESERVATION,
@@ -88,12 +88,12 @@ FIGURES = {
     ),
     "weight_kept": Figure(
         PRESERVATION,
-        "Weight kept",
+        "Weight kept inside the mask",
         "Share of the input's weight, inside the mask, that lies on edges still present.",
     ),
     "edges_kept": Figure(
         PRESERVATION,
-        "Connections kept",
+        "Connections kept inside the mask",
         "Share of the input's connections, inside the mask, that are still present.",
     ),
     "age_tpr": Figure(

@@ -151,7 +151,7 @@ EVALUATION_TABLES = {
             "floor": (
                 "What this method gives on shuffled site labels: sampling noise alone, the fit's "
                 "included unless a saved model was applied. For site_auc, a floor well above 0.5 "
-                "is no excuse: it means that the method itself marks each site's scans."
+                "is no excuse: it means that the method itself makes sites recognisable."
             ),
             "share_left": (
                 "After as a share of before, both less the unharmonized data's floor, and not "
@@ -161,7 +161,7 @@ EVALUATION_TABLES = {
         },
     ),
     "findings": Schema(
-        "What needs attention, in plain words, warnings first.",
+        "What needs attention, in plain words, the most harmful first.",
         {
             "severity": "warning: it may change conclusions. note: it is worth knowing.",
             "topic": (
@@ -171,6 +171,7 @@ EVALUATION_TABLES = {
             ),
             "method": "The method concerned; missing if the finding is about the data.",
             "site": "The site concerned; missing if there is no single one.",
+            "scans": "The number of scans concerned; missing if it is not about certain scans.",
             "text": "What was found, and what to do about it.",
         },
     ),
@@ -356,6 +357,21 @@ EVALUATION_TABLES = {
             "outliers": "Scans flagged as outliers.",
         },
     ),
+    "steps": Schema(
+        "What each step set to zero, in order, from the input to the method's matrices of all "
+        "scans. A method's shares add up to all that its matrices lost.",
+        {
+            "method": "The harmonization method.",
+            "step": "thresholds (each scan's own), mask (the edge mask) or method.",
+            "connections_before": "Edges that are present or have a value, summed over scans.",
+            "connections_after": "The same after this step.",
+            "connections_share": "Share of the input's connections that this step took.",
+            "weight_share": (
+                "Share of a scan's input weight that lay on them, averaged over scans. Missing "
+                "for other kinds of weight than amounts."
+            ),
+        },
+    ),
     "emptyregions": Schema(
         "Nodes that have no edge inside the mask, or no value, in some of a site's scans.",
         {
@@ -374,6 +390,12 @@ EVALUATION_TABLES = {
             "kept_edges": "Edges inside the consistency mask; the others are written as zero.",
             "modelled_edges": "Kept edges that the method harmonizes.",
             "constant_edges": "Kept edges that were zero or constant in the fit, left unchanged.",
+        },
+        optional={
+            "advised_consistency": (
+                "The highest `consistency` at which nine in ten kept edges are common enough at "
+                "every site to learn its effect on them. Given where this run's is too high."
+            )
         },
     ),
     # People held out of the fit. From here on, a table needs the standard or full evaluation,
@@ -926,7 +948,7 @@ FIT_TABLES = {
             **_SITE,
             "people": "People that the site's effect was learnt from.",
             "scans": "Scans that the site's effect was learnt from.",
-            "thin_edges": "Edges that too few of them have, which take the site's typical effect.",
+            "thin_edges": "Edges that too few of them have, so the site's typical effect is used.",
             "added": "Whether the site was added to the model after its fit.",
         },
         # Of the methods that match how often the sites detect an edge.
@@ -936,17 +958,17 @@ FIT_TABLES = {
                 "that detect them less often."
             ),
             "dropped_weight": "Share of the fitted scans' weight that lay on those connections.",
-            "sets_level": "Edges on which the other sites were taken down to this site's presence.",
+            "sets_level": "Edges that it detects least often, so that others were matched to it.",
             "too_sparse": (
-                "Whether the site was kept from setting the level, because matching it would have "
-                "cost the others too much."
+                "Whether it detects so few connections that matching the others to it would have "
+                "cost them too much."
             ),
             "matched": (
-                "How much of the way to the common level the site was taken, from 0 to 1. Below 1, "
-                "the limit on dropping held it back."
+                "How much of its excess of connections over the other sites was dropped, from 0 "
+                "to 1. Below 1, the limit on dropping held it back."
             ),
             "gap": (
-                "Share of the common level's connections that the site lacks, which no method "
+                "Share of the other sites' harmonized connections that it lacks, which no method "
                 "restores."
             ),
         },

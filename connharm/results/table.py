@@ -13,6 +13,8 @@ EVERYONE, MATCHED = "all", "matched"
 HELD_OUT, IN_FIT, SAVED_MODEL = "held-out", "in-sample", "saved-model"
 # Those of the column scale.
 LOG_RATIO, DIFFERENCE = "log ratio", "difference"
+# Those of the column step.
+THRESHOLD_STEP, MASK_STEP, METHOD_STEP = "thresholds", "mask", "method"
 
 # The columns that hold sentences of ours, in whichever table.
 _PROSE = ("text", "remedy", "reason", "note")

@@ -8,26 +8,28 @@ import pandas as pd
 from connharm.results import criteria
 from connharm.results.changes import both_changes
 from connharm.results.criteria import Outcome
-from connharm.results.findings import WARNING, Finding, came_back, easy_to_tell, findings_of_run
+from connharm.results.findings import came_back, easy_to_tell, findings_of_run
 from connharm.results.finished_run import Results
+from connharm.results.harm import WARNING, Finding
 from connharm.results.headline import FIGURES, REMOVAL, figure_value
-from connharm.results.table import IN_FIT, SAVED_MODEL, UNHARMONIZED
+from connharm.results.losses import what_was_dropped
+from connharm.results.table import IN_FIT, METHOD_STEP, SAVED_MODEL
 from connharm.stats import CHANCE
 from connharm.wording import fixed, listed, percent
 
 _GOOD, _MIXED, _BAD, _NEUTRAL = "good", "mixed", "bad", "neutral"
 # The evidence on each figure: its value afterwards, then the floor or the value before.
 _LEFT = {
-    "site_auc": "Site detection: AUC {} (noise floor: {}).",
-    "held_auc": "Learnt from new people: {} (floor: {}).",
-    "edge_eta2": "Site explains {} per edge (floor: {}).",
-    "graph_f": "Graph measures: f = {} (floor: {}).",
+    "site_auc": "A classifier recognises the site with an AUC of {} (chance: {}).",
+    "held_auc": "Trained on other new people, it reaches {} (chance: {}).",
+    "edge_eta2": "Site explains {} of an edge’s variance (chance: {}).",
+    "graph_f": "Graph measures differ by Cohen’s f = {} (chance: {}).",
 }
 _KEPT = {
-    "retest_id": "Rescans identified: {} (before: {})",
+    "retest_id": "Repeat scans matched to their person: {} (before: {})",
     "sex_auc": "Sex predicted: AUC {} (before: {})",
     "age_r": "Age predicted: r = {} (before: {})",
-    "order_kept": "People’s order within sites: ρ = {}",
+    "order_kept": "People keep their order within sites: ρ = {}",
 }
 
 
@@ -46,11 +48,11 @@ class Verdict(NamedTuple):
     Attributes
     ----------
     best
-        Which method did best, if there was a choice.
+        Which method did best, if there was a choice, or that the unharmonized data are better.
     answers
         How large the site effects were, how much that method left, and whether it kept biology.
     findings
-        What needs attention, most urgent first.
+        What needs attention, most harmful first.
     """
 
     best: Answer | None
@@ -62,7 +64,9 @@ def judge(results: Results) -> Verdict:
     outcomes = {method: Outcome.of(results.tables, method) for method in results.methods}
     lead, best = _best_method(results, outcomes)
     answers = [*_site_effects(results, outcomes[lead]), _biology(results, outcomes[lead])]
-    return Verdict(best, answers, findings_of_run(results, lead))
+    return Verdict(
+        _neither(results, outcomes, lead) or best, answers, findings_of_run(results, lead)
+    )
 
 
 def _is_warned(results: Results, method: str, topic: str) -> bool:
@@ -85,12 +89,9 @@ def _site_effects(results: Results, outcome: Outcome) -> tuple[Answer, Answer]:
             _untested(results, outcome, before, "before"),
             _untested(results, outcome, after, "after"),
         )
-    # A method's own floor would give it credit for being noisy.
-    raw = results.records("heldout", method=UNHARMONIZED)
-    floors = {row["figure"]: row["floor"] for row in raw}
     return (
-        Answer(before, _size(outcome, floors), _NEUTRAL, list(_what_there_was(outcome))),
-        Answer(after, *_how_much_is_left(outcome), list(_what_is_left(outcome, floors))),
+        Answer(before, _size(outcome), _NEUTRAL, list(_what_there_was(outcome))),
+        Answer(after, *_how_much_is_left(outcome), list(_what_is_left(outcome))),
     )
 
 
@@ -98,34 +99,32 @@ def _untested(results: Results, outcome: Outcome, question: str, when: str) -> A
     if results.settings["evaluation"] == "none":
         advice = "Run again with `level='standard'` to find out."
         return Answer(question, "Not measured", _NEUTRAL, [advice])
-    evidence = ["There are too few sites, or too few people in them, to test on held-out people."]
+    evidence = ["There are too few sites, or too few people in them, to test on new people."]
     if share := _values(outcome, when).get("edges_differing"):
         caveat = " Nearly every method passes that test." * (when == "after")
-        evidence.append(f"In-sample, {share} of edges differ by site.{caveat}")
+        evidence.append(f"In the fitted scans, {share} of edges differ by site.{caveat}")
     return Answer(question, "Not known", _NEUTRAL, evidence)
 
 
-def _size(outcome: Outcome, floors: Mapping[str, float]) -> str:
+def _size(outcome: Outcome) -> str:
     if not outcome.shares_left:
         return "Not clearly above noise"
-    step = 0
-    for name in outcome.shares_left.keys() & criteria.EFFECT_SIZES:
-        effect = outcome.figures[name]["before"] - (0 if name == "site_auc" else floors[name])
-        step = max(step, sum(effect >= mark for mark in criteria.EFFECT_SIZES[name]))
-    return ("Small", "Moderate", "Large")[step]
+    return ("Small", "Moderate", "Large")[outcome.size_before(outcome.shares_left)]
 
 
 def _what_there_was(outcome: Outcome) -> Iterator[str]:
     before = _values(outcome, "before")
     whose = "a scan’s" if _is_of_saved_model(outcome) else "a new person’s"
     phrases = {
-        "site_auc": f"A classifier told {whose} site with an AUC of {{}} (chance is 0.5).",
+        "site_auc": f"A classifier recognised {whose} site with an AUC of {{}} (chance: 0.50).",
         "edge_eta2": "Site explained {} of an edge’s variance.",
-        "graph_f": "Graph measures: f = {} (0.4 is large).",
+        "graph_f": "Graph measures differed by Cohen’s f = {} (0.4 is large).",
     }
     yield from (phrases[name].format(before[name]) for name in outcome.margins if name in phrases)
-    if not outcome.shares_left:
+    if outcome.had_nothing_to_remove:
         yield "Harmonizing may only add noise here."
+    elif not outcome.shares_left:
+        yield "With so few people, chance alone can give such figures."
 
 
 def _is_of_saved_model(outcome: Outcome) -> bool:
@@ -145,19 +144,20 @@ def _how_much_is_left(outcome: Outcome) -> tuple[str, str]:
     if outcome.left:
         return "Most is gone, some remains", _MIXED
     if not shares:
-        return "There was little to remove", _NEUTRAL
+        is_known = outcome.had_nothing_to_remove
+        return "There was little to remove" if is_known else "Too few people to tell", _NEUTRAL
     return "Little or none beyond noise", _GOOD
 
 
-def _what_is_left(outcome: Outcome, floors: Mapping[str, float]) -> Iterator[str]:
+def _what_is_left(outcome: Outcome) -> Iterator[str]:
     after = _values(outcome, "after")
     for name in outcome.margins:
-        yield _LEFT[name].format(after[name], figure_value(name, floors[name]))
+        yield _LEFT[name].format(after[name], figure_value(name, outcome.chance[name]))
     if outcome.recognisable:
         yield easy_to_tell(outcome)
     if outcome.marks_sites:
         own = fixed(outcome.figures["site_auc"]["floor"])
-        yield f"The method itself marks sites: on shuffled labels, its AUC is {own}."
+        yield f"The method itself makes sites recognisable, even made-up ones (AUC {own})."
     if _is_of_saved_model(outcome):
         yield "If the saved model was fitted on these scans, this is too favourable."
 
@@ -167,9 +167,10 @@ def _biology(results: Results, outcome: Outcome) -> Answer:
     departures = criteria.departures(results.tables, outcome.method)
     changes = departures or results.records("changes", method=outcome.method)
     evidence = [f"{both_changes(row, results.words)}." for row in changes[:1]]
-    evidence += [*_what_came_back(outcome), *_what_was_kept(outcome), *_what_was_dropped(outcome)]
+    evidence += [*_what_came_back(outcome), *_what_was_kept(outcome)]
     if results.settings["preserve"] and outcome.predicts_better:
-        evidence.append("A rise may be preserved covariates leaking in.")
+        evidence.append("A rise may only reflect that the method was given age and sex.")
+    evidence += what_was_dropped(results, outcome.method)
     if outcome.harms_biology or any(map(criteria.is_distorted, departures)):
         answer = "No: see the warning", _BAD
     elif results.not_found:
@@ -199,6 +200,7 @@ def _may_have_done_harm(results: Results, method: str) -> bool:
         any(_is_warned(results, method, topic) for topic in ("zeroing", "inflation"))
         or any(row["protected"] == "no" for row in criteria.confounded_covariates(results.tables))
         or bool(results.settings["ignore_columns"])
+        or any(pd.isna(f["method"]) for f in results.records("findings", topic="change over time"))
     )
 
 
@@ -214,17 +216,31 @@ def _what_was_kept(outcome: Outcome) -> Iterator[str]:
     before, after = _values(outcome, "before"), _values(outcome, "after")
     for name, phrase in _KEPT.items():
         if name in outcome.biology_checks:
-            label = ", in-sample" * (outcome.figures[name]["sample"] == IN_FIT)
+            label = ", in the fitted scans" * (outcome.figures[name]["sample"] == IN_FIT)
             yield f"{phrase.format(after[name], before[name])}{label}."
         elif name in outcome.figures:
             yield f"{name.split('_')[0].capitalize()} was not predictable, before or after."
 
 
-def _what_was_dropped(outcome: Outcome) -> Iterator[str]:
-    if "edges_kept" in outcome.figures:
-        edges, weight = (1 - outcome.figures[f"{of}_kept"]["after"] for of in ("edges", "weight"))
-        lost = f"Dropped: {percent(edges)} of connections, {percent(weight)} of weight."
-        yield lost if edges > 0 else "No connection was dropped."
+def _neither(results: Results, outcomes: Mapping[str, Outcome], lead: str) -> Answer | None:
+    """The answer where no method does better than leaving the data alone."""
+    harmed = [method for method, outcome in outcomes.items() if outcome.harms_biology]
+    added = [m for m, outcome in outcomes.items() if outcome.only_adds_differences]
+    # A saved model also takes scans to its own cohort's scale, which no figure here shows.
+    if outcomes[lead].had_nothing_to_remove and not _is_of_saved_model(outcomes[lead]):
+        reasons = ["The sites did not clearly differ, so harmonizing mostly adds noise."]
+    elif outcomes.keys() == {*harmed, *added}:
+        reasons = []
+    else:
+        return None
+    if added:
+        reasons.append(f"The sites differ more after {listed(added)}.")
+    if harmed:
+        reasons.append(f"Biology was changed by {listed(harmed)}: see what the warning advises.")
+    reasons.append("Take the desc-thresholded matrices, and keep site as a covariate.")
+    if len(outcomes) > 1:
+        reasons.append(f"The other answers are for {lead}.")
+    return Answer("Which data should you use?", "Use the unharmonized data", _MIXED, reasons)
 
 
 def _best_method(results: Results, outcomes: Mapping[str, Outcome]) -> tuple[str, Answer | None]:
@@ -236,11 +252,13 @@ def _best_method(results: Results, outcomes: Mapping[str, Outcome]) -> tuple[str
     question, first = "Which method did best?", results.methods[0]
     if len(outcomes) == 1:
         return first, None
-    values, lows, highs = (_removal(results, column) for column in ("value", "low", "high"))
-    if len(values) < 2 or values.empty:
-        text = f"Without held-out figures they cannot be ranked. The answers are for {first}."
+    measured = _removal(results, "value")
+    if len(measured) < 2 or measured.empty:
+        text = f"Without a test on new people they cannot be ranked. The answers are for {first}."
         return first, Answer(question, "Not known", _NEUTRAL, [text])
+    values, lows, highs = (_ranked_as(_removal(results, of)) for of in ("value", "low", "high"))
     faults = {
+        "making sites differ more": {m for m in values.index if outcomes[m].only_adds_differences},
         "losing biology": {m for m in values.index if outcomes[m].harms_biology},
         "distorting change": {
             m for m in values.index if _is_warned(results, m, "change over time")
@@ -253,7 +271,7 @@ def _best_method(results: Results, outcomes: Mapping[str, Outcome]) -> tuple[str
     leads = mean_rank[best] < mean_rank[second] and (highs.loc[best] < lows.loc[second]).any()
     is_close = (second in faulty) == (best in faulty) and not leads
     evidence = [
-        *_merits(values, best),
+        *_merits(measured, best),
         *[f"It is not clearly ahead of {second}."] * is_close,
         *_the_others(outcomes, order, faults),
         *_costs(results, best),
@@ -262,16 +280,21 @@ def _best_method(results: Results, outcomes: Mapping[str, Outcome]) -> tuple[str
 
 
 def _removal(results: Results, column: str) -> pd.DataFrame:
-    """Methods by the removal figures that all of them have. Below chance is no better than it."""
+    """Methods by the removal figures that all of them have."""
     values: dict[str, dict[str, float]] = {}
     for row in results.records("heldout"):
         if row["method"] in results.methods and FIGURES[row["figure"]].role == REMOVAL:
-            least = CHANCE if row["figure"].endswith("_auc") else 0
-            values.setdefault(row["method"], {})[row["figure"]] = max(row[column], least)
+            values.setdefault(row["method"], {})[row["figure"]] = row[column]
     return pd.DataFrame.from_dict(values, orient="index").dropna(axis=1)
 
 
-def _merits(values: pd.DataFrame, best: str) -> Iterator[str]:
+def _ranked_as(values: pd.DataFrame) -> pd.DataFrame:
+    """An AUC below chance is no better than chance."""
+    return values.clip(lower=[CHANCE * name.endswith("_auc") for name in values], axis=1)
+
+
+def _merits(measured: pd.DataFrame, best: str) -> Iterator[str]:
+    values = _ranked_as(measured)
     others = values.drop(index=best).min()
     lowest = [name for name in values if values[name][best] <= others[name]]
     count = f"all {values.shape[1]} figures"
@@ -279,8 +302,8 @@ def _merits(values: pd.DataFrame, best: str) -> Iterator[str]:
         rank = f"{values.rank().mean(axis=1)[best]:.1f} of {len(values)}"
         count = f"{len(lowest)} of {values.shape[1]} figures, and its mean rank is {rank}"
     yield f"It left the least site effect on {count}."
-    for name in lowest[:1]:
-        own, rival = (figure_value(name, value) for value in (values[name][best], others[name]))
+    for name in [name for name in lowest if values[name][best] < others[name]][:1]:
+        own, rival = (figure_value(name, value) for value in (measured[name][best], others[name]))
         yield f"{FIGURES[name].title}: {own}, against {rival} for the next best."
 
 
@@ -291,18 +314,28 @@ def _the_others(
         yield f"Then come {listed(order[1:])}."
     for fault, methods in faults.items():
         if methods:
-            yield f"Marked down for {fault}: {listed(sorted(methods, key=order.index))}."
+            yield f"Ranked lower for {fault}: {listed(sorted(methods, key=order.index))}."
     if unranked := [method for method in outcomes if method not in order]:
-        yield f"Not ranked, since every fold failed: {listed(unranked)}."
+        yield f"Not ranked, since they could not be fitted on half the people: {listed(unranked)}."
     if not any(outcome.shares_left for outcome in outcomes.values()):
-        yield "With so little to remove, the order mostly shows which method adds least noise."
+        yield "With no clear site effect, the order mostly shows which method adds least noise."
 
 
 def _costs(results: Results, best: str) -> Iterator[str]:
-    """Where another method kept clearly more, of what cannot be inflated by a leak."""
-    for figure in ("retest_id", "order_kept", "edges_kept"):
+    """Where another method kept clearly more, of what no preserved covariate can inflate."""
+    for figure in ("retest_id", "order_kept"):
         kept = {row["method"]: row["after"] for row in results.records("summary", figure=figure)}
-        if best in kept and max(kept.values()) - kept[best] > criteria.KEPT_CLEARLY_MORE:
-            rival = max(kept, key=kept.__getitem__)
+        if rival := _clearly_ahead(kept, best):
             own, most = (figure_value(figure, kept[method]) for method in (best, rival))
             yield f"{rival} does better on {_in_sentence(figure)} ({most} against {own})."
+    steps = results.records("steps", step=METHOD_STEP)
+    taken = {row["method"]: row["connections_share"] for row in steps}
+    if rival := _clearly_ahead({method: -share for method, share in taken.items()}, best):
+        least, own = (percent(taken[method]) for method in (rival, best))
+        yield f"{rival} drops fewer of the input’s connections ({least} against {own})."
+
+
+def _clearly_ahead(kept: Mapping[str, float], best: str) -> str | None:
+    if best in kept and max(kept.values()) - kept[best] > criteria.KEPT_CLEARLY_MORE:
+        return max(kept, key=kept.__getitem__)
+    return None

@@ -12,7 +12,7 @@ from scipy.sparse.linalg import lsmr
 
 from connharm.results.finished_run import Results
 from connharm.stats import SIGNIFICANCE
-from connharm.wording import counted, listed
+from connharm.wording import counted, covariates_in_words, listed
 
 # A central region's own part of the effect is at least this many times that of its partners.
 CENTRAL_RATIO = 2
@@ -108,7 +108,8 @@ class Answer:
         if not (self.asked["edges"] or self.asked["nodes"]):
             return (
                 f"Nothing could be tested for {self.asked['column']}: its effect cannot be told "
-                f"from that of {self.asked['covariates']} in {self.asked['people']:,} people."
+                f"from that of {covariates_in_words(self.asked['covariates'])} in "
+                f"{self.asked['people']:,} people."
             )
         return " ".join(
             [*(self._nowhere() if self.is_nowhere else self._somewhere()), *self._motion()]

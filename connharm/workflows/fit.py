@@ -107,7 +107,8 @@ def load_and_fit(
     covariates = plan.covariates(columns_named(options, saved), site)
     require_site_column(covariates, site)
     needed = columns_needed(options, saved, covariates)
-    lengths = options.evaluation != "none" or any(METHODS[name].uses_lengths for name in names)
+    has_graphs = options.evaluation != "none" or bool(options.contrast or options.clinical)
+    lengths = has_graphs or any(METHODS[name].uses_lengths for name in names)
     models = [_estimator(name, options) for name in names] if saved is None else [saved]
     has_amounts = plan.selection.kind.is_amount or all(scan.counts for scan in plan.scans)
     share = _consistency(options, has_amounts) if saved is None else saved.mask_.mean()

@@ -142,6 +142,7 @@ def _evaluate(loaded: Loaded, models: Mapping[str, Harmonizer]) -> dict[str, Tab
         level=options.evaluation,
         all_scans=on_measures,
         group_column=groups,
+        thresholded=loaded.thresholded,
         **shared,
     )
     bootstraps = options.vae_bootstraps

@@ -36,9 +36,10 @@ from connharm.formats.connectome import (
 )
 from connharm.formats.datalad import with_unfetched_as_one
 from connharm.formats.registry import read_connectome
-from connharm.runtime.blocks import EdgeArray, spans
+from connharm.runtime.blocks import EdgeArray, joined, spans
 from connharm.runtime.parallel import map_tasks, tracked
 from connharm.runtime.workspace import Workspace
+from connharm.stats import Dropped, count_dropped
 from connharm.thresholding import strong_edges
 from connharm.weights import PROPERTY, WeightKind
 from connharm.wording import counted
@@ -75,6 +76,8 @@ class Loaded:
         The weights before thresholding, if they were asked for.
     accepted
         The checks that failed, and that the user chose to pass over.
+    thresholded
+        What the thresholds took from each scan.
     unscanned
         The people without a connectome, each with the table that lists them.
     """
@@ -87,6 +90,7 @@ class Loaded:
     excluded: dict[str, str]
     raw: EdgeArray | None
     accepted: list[Failure]
+    thresholded: Dropped
     unscanned: dict[str, str] = field(default_factory=dict)
 
     def screened(self, screening: Screening) -> Loaded:
@@ -279,6 +283,7 @@ def load(
         excluded,
         arrays.get("raw"),
         enforce(failures, plan.options.accept),
+        Dropped(*joined((results[row].thresholded for row in kept), axis=0)),
     )
 
 
@@ -333,6 +338,7 @@ class ReadScan:
     nodes: str = ""
     failures: tuple[Failure, ...] = ()
     had_unassigned: bool = False
+    thresholded: tuple[np.ndarray, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -394,7 +400,11 @@ class ScanReader:
             arrays["lengths"] = self._edges(scan.lengths, lengths) * kept
             failures += lengths.failures
         read = ReadScan(arrays, divisor, digest(self.order.labels, decisive), failures=failures)
-        return replace(read, had_unassigned=self.order.has_unassigned(connectome))
+        return replace(
+            read,
+            had_unassigned=self.order.has_unassigned(connectome),
+            thresholded=count_dropped(self.kind.sizes(raw)[None], kept),
+        )
 
     def _edges(self, source: MatrixSource, connectome: Connectome) -> np.ndarray:
         return to_edges(self.order.arrange(connectome, str(source.path)))

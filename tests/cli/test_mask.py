@@ -102,7 +102,7 @@ def test_a_saved_model_brings_its_mask_and_needs_no_column_for_it(study, tmp_pat
     assert "the model has 'weights'" in message and "the model has 'group=control'" in message
     run(*arguments, *SHEN, "--evaluation", "none")
     assert np.array_equal(written_mask(out), written_mask(tmp_path / "fit"))
-    assert "with group=control in the saved model’s cohort" in methods_text(out)
+    assert "was “control” in the saved model’s cohort" in methods_text(out)
 
 
 def test_files_that_name_no_rule_had_that_of_weights_on_the_fitted_scans(study, tmp_path, out):
@@ -120,7 +120,7 @@ def test_files_that_name_no_rule_had_that_of_weights_on_the_fitted_scans(study, 
     assert "the model has 'weights'" in stops(67, *arguments, "--mask-rule", "shares")
     run(*arguments, *SHEN)
     assert "whose weight had the lowest" in methods_text(out)
-    assert "variation over the scans with group=control" in methods_text(out)
+    assert "variation over the scans whose group was “control”" in methods_text(out)
 
 
 @pytest.mark.parametrize("on", [None, "group=control"])
@@ -144,6 +144,8 @@ def test_refits_learn_their_masks_as_the_fit_does(monkeypatch, step, on):
 
     monkeypatch.setattr("connharm.methods.consistency.consistent_edges", learn)
     monkeypatch.setattr(connharm.GammaGLM, "fit", record)
+    # That refit takes all scans, and the run's own mask.
+    monkeypatch.setattr("connharm.evaluation.planted.check_planted", lambda *_: [])
     with connharm.using(nprocs=1):
         if step == "folds":
             evaluate(COHORT, models, level="standard", consistency=threshold, seed=0)

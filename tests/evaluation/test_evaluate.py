@@ -35,7 +35,7 @@ from tests.evaluation.studies import (
 COHORT = simulate_cohort(150, 14, 3, travellers=8).cohort
 MODEL = fit_cohort(GammaGLM(), COHORT, CONSISTENCY)
 DESCRIPTIVE = {"sites", "nodes", "models", "covariates", "confounding", "scans", "siteweights"}
-ALWAYS = {"summary", "findings", "notes"}
+ALWAYS = {"steps", "summary", "findings", "notes"}
 
 
 def skipped(tables):
@@ -63,7 +63,8 @@ def test_full_fills_every_column_of_every_table():
     assert list(tables) == [name for name in EVALUATION_TABLES if name not in of_other_designs]
     for name, rows in tables.items():
         schema, measures = EVALUATION_TABLES[name], measures_of("amount", lengths=True)
-        assert list(rows) == [*schema.columns, *filter(measures.__contains__, schema.optional)]
+        optional = [c for c in schema.optional if c in measures or (name == "models" and c in rows)]
+        assert list(rows) == [*schema.columns, *optional]
         assert rows.drop(columns="remedy", errors="ignore").notna().any().all(), name
     assert skipped(tables) == {"change over time"}
     assert one(tables["heldout"], method="tried", figure="site_auc").folds == 6
@@ -285,7 +286,7 @@ def test_on_real_data_hurdle_hides_the_site(real_cohort):
     auc, warned = evaluated_on_real_data(real_cohort, ["hurdle"], [])
     assert auc["hurdle"] < 0.75
     # The smallest site, whose people are the oldest, is the exception, and must be named.
-    assert re.search(r"Still easy to tell: KKI2009 \(0\.\d+\)\.", warned["hurdle"])
+    assert re.search(r"easy to recognise \(AUC\): KKI2009 \(0\.\d+\)\.", warned["hurdle"])
 
 
 def test_on_real_data_the_site_effect_that_is_left_with_age_is_reported(real_cohort):

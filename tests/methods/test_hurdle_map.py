@@ -1,5 +1,7 @@
 """The hurdle method's map, its level and its model, on simulations with known truth."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -81,7 +83,7 @@ def test_only_the_weakest_detections_are_dropped_and_the_summary_counts_them():
     assert rows["dropped_connections"].tolist() == pytest.approx([(thinned == 0).mean(), 0])
     assert rows["dropped_weight"][0] == pytest.approx(dense[thinned == 0].sum() / dense.sum())
     assert rows["sets_level"].tolist() == [0, EDGES]
-    assert "Site 'B' set the level" in model.findings()[0]
+    assert "Site 'B' was most often the one to match" in model.findings()[0]
 
 
 def test_the_reference_site_sets_the_level_and_a_sparser_site_keeps_its_gap():
@@ -91,7 +93,7 @@ def test_the_reference_site_sets_the_level_and_a_sparser_site_keeps_its_gap():
     assert [(site > 0).mean() for site in after] == pytest.approx([0.9, 0.9, 0.7], abs=0.02)
     tops = [np.quantile(site, 0.7, axis=0).sum() for site in after]
     assert tops == pytest.approx([tops[1]] * 3, rel=0.07)
-    assert "'C' is sparser than the reference site" in model.findings()[-1]
+    assert re.search(r"'C' lacks 2\d%, since it is sparser than the ref", model.findings()[-1])
 
 
 def test_added_sites_meet_the_level_that_was_fixed_at_the_fit():
@@ -103,9 +105,9 @@ def test_added_sites_meet_the_level_that_was_fixed_at_the_fit():
     assert [(site > 0).mean() for site in after] == pytest.approx([0.9, 0.9, 0.9, 0.7], abs=0.02)
     assert after[2].sum() == pytest.approx(after[1].sum(), rel=0.05)
     assert model.site_summary().rows["gap"][3] == pytest.approx(0.2 / 0.9, abs=0.03)
-    gaps = [sentence for sentence in model.findings() if "keeps its gap" in sentence]
+    gaps = [sentence for sentence in model.findings() if " lacks " in sentence]
     assert len(gaps) == 1
-    assert "'D' was added" in gaps[0]
+    assert re.search(r"'D' lacks 2\d%, since it was added", gaps[0])
 
 
 def test_repeated_scans_count_as_one_person():

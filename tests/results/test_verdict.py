@@ -97,16 +97,16 @@ def test_one_recognisable_site_is_not_hidden_by_the_mean():
     sites = [{"method": "combat", "site": s, "site_auc": a} for s, a in [("A", 0.5), ("B", 0.95)]]
     headline, evidence = told(1, FLOORS, heldoutsites=sites)
     assert headline == "Less, but sites still differ"
-    assert "Still easy to tell: B (0.95)." in evidence
+    assert "Still easy to recognise (AUC): B (0.95)." in evidence
     finding = found(FLOORS, heldoutsites=sites)["site effect"]
     assert finding.severity == "warning"
-    assert "Still easy to tell: B (0.95)." in finding.text
+    assert "Still easy to recognise (AUC): B (0.95)." in finding.text
 
 
 def test_a_methods_own_noise_is_no_excuse():
     _, evidence = told(1, RAW, own_floors=RAW)
-    assert "AUC 0.98 (noise floor: 0.50)" in evidence
-    assert "The method itself marks sites" in evidence
+    assert "AUC of 0.98 (chance: 0.50)" in evidence
+    assert "The method itself makes" in evidence
 
 
 def test_making_it_worse_is_said_first():
@@ -143,7 +143,7 @@ def test_an_effect_that_only_became_clear_is_not_little_to_remove():
 def test_both_say_or_neither_that_a_method_marks_sites(people, floor, is_marked):
     run = {"own_floors": FLOORS | {"site_auc": floor}, "people": people}
     for text in (told(1, RAW, **run)[1], found(RAW, **run)["site effect"].text):
-        assert ("The method itself marks" in text) == is_marked
+        assert ("The method itself makes" in text) == is_marked
 
 
 def test_findings_that_were_written_by_other_limits_are_judged_anew():
@@ -217,6 +217,7 @@ def test_the_answers_never_disagree_with_the_table_of_findings():
     severity_of = {
         "Little or none beyond noise": None,
         "There was little to remove": None,
+        "Too few people to tell": None,
         "Most is gone, some remains": "note",
         "Less, but sites still differ": "warning",
         "Sites still differ": "warning",
@@ -240,8 +241,8 @@ def test_the_answers_never_disagree_with_the_table_of_findings():
 
 
 def test_a_better_prediction_is_suspected_of_leaking():
-    assert "leaking" in told(2, {"age_r": 0.8})[1]
-    assert "leaking" not in told(2, {})[1]
+    assert "was given age and sex" in told(2, {"age_r": 0.8})[1]
+    assert "was given age and sex" not in told(2, {})[1]
 
 
 def best(*arguments, **more):
@@ -261,7 +262,7 @@ def test_the_method_that_left_least_wins_whatever_the_order():
 def test_removing_the_biology_too_does_not_win():
     headline, evidence = best({"vae": FLOORS | {"retest_id": 0.1}, "combat": HALF})
     assert headline == "combat"
-    assert "Marked down for losing biology: vae." in evidence
+    assert "Ranked lower for losing biology: vae." in evidence
 
 
 def test_an_auc_below_chance_earns_nothing():
@@ -282,12 +283,67 @@ def test_methods_are_not_ranked_without_held_out_figures():
     assert best({"vae": FLOORS, "combat": HALF}, heldout=[])[0] == "Not known"
 
 
-def test_one_topic_cannot_crowd_out_the_others():
-    rows = [("note", "small site"), *[("warning", "outliers")] * 5, ("warning", "confounding")]
-    stored = [
-        {"severity": severity, "topic": topic, "method": np.nan, "text": str(number)}
-        for number, (severity, topic) in enumerate(rows)
+def test_findings_come_by_harm_and_then_by_the_scans_concerned():
+    rows = [
+        ("note", "confounding", np.nan),
+        ("warning", "thin edges", np.nan),
+        ("warning", "outliers", 2),
+        ("warning", "small site", 16),
+        ("warning", "failed scans", 1),
+        ("warning", "change over time", np.nan),
     ]
-    results = planted({"combat": FLOORS}, findings=stored, excluded=[{"scan_id": "sub-1"}])
-    topics = [finding.topic for finding in judge(results).findings]
-    assert topics == ["left out", "outliers", "confounding", *["outliers"] * 4, "small site"]
+    stored = pd.DataFrame(rows, columns=["severity", "topic", "scans"])
+    stored = stored.assign(method=np.nan, text=stored["topic"])
+    results = planted({"combat": FLOORS}, findings=stored)
+    assert [finding.topic for finding in judge(results).findings] == list(stored["topic"][::-1])
+
+
+def test_a_stored_finding_for_every_site_cannot_crowd_out_the_others():
+    rows = [*(("outliers", site) for site in "ABC"), ("thin edges", "A")]
+    stored = pd.DataFrame(rows, columns=["topic", "site"])
+    stored = stored.assign(severity="warning", method=np.nan, text=stored["site"])
+    topics = [f.topic for f in judge(planted({"combat": FLOORS}, findings=stored)).findings]
+    assert topics == ["outliers", "thin edges", "outliers", "outliers"]
+
+
+@pytest.mark.parametrize(("people", "is_lost"), [(40, False), (1000, True)])
+def test_a_prediction_must_have_beaten_chance_among_this_many_people(people, is_lost):
+    raw, after = RAW | {"sex_auc": 0.68, "age_r": 0.35}, {"sex_auc": 0.5, "age_r": 0.1}
+    assert ("biology" in found(after, raw=raw, people=people)) == is_lost
+    assert ("Sex was not predictable" in told(2, after, raw=raw, people=people)[1]) != is_lost
+
+
+def test_associations_with_an_age_that_cannot_be_predicted_are_no_loss():
+    raw = RAW | {"age_tpr": 1}
+    assert "biology" in found({"age_tpr": 0.3}, raw=raw)
+    assert "biology" not in found({"age_tpr": 0.3}, raw=raw | {"age_r": 0.05})
+
+
+@pytest.mark.parametrize(
+    ("methods", "raw"),
+    [
+        ({"combat": FLOORS}, FLOORS),
+        ({"combat": HALF, "vae": RAW}, FLOORS),
+        ({"combat": RAW}, HALF),
+        ({"combat": RAW, "vae": FLOORS | {"retest_id": 0.1}}, HALF),
+    ],
+)
+def test_the_unharmonized_data_can_be_the_answer(methods, raw):
+    assert best(methods, raw)[0] == "Use the unharmonized data"
+
+
+def test_they_are_not_where_a_method_helps_or_few_people_hide_a_large_effect():
+    assert best({"combat": RAW, "vae": FLOORS}, HALF)[0] == "vae"
+    assert judge(planted({"combat": FLOORS | {"site_auc": 0.9}}, HALF)).best is None
+    few = judge(planted({"combat": HALF}, HALF, people=12))
+    assert few.best is None and few.answers[1].headline == "Too few people to tell"
+
+
+def test_a_figure_has_one_value_wherever_it_is_shown():
+    methods = {"vae": HALF | {"site_auc": 0.48, "held_auc": 0.876}, "combat": RAW}
+    verdict = judge(planted(methods, own_floors=FLOORS | {"held_auc": 0.47}))
+    best, left = (" ".join(answer.evidence) for answer in (verdict.best, verdict.answers[1]))
+    assert "in new people: 0.48, against 0.98" in best and "AUC of 0.48 (chance: 0.50)" in left
+    assert "reaches 0.88 (chance: 0.50)" in left and "explains 8.0% of" in left
+    assert "to 0.88 (chance gives 0.50)" in verdict.findings[0].text
+    assert "to 8.0% (chance gives 2.0%)" in verdict.findings[0].text

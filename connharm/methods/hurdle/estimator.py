@@ -22,6 +22,7 @@ from connharm.results.schema import SCHEMAS
 from connharm.results.table import Table
 from connharm.runtime.blocks import joined, map_edge_blocks, map_scan_blocks, mapped
 from connharm.stats import group_sums
+from connharm.wording import listed
 
 # Standard deviations. The map shifts all values beyond its last knot alike, so this loses nothing.
 FARTHEST = 100
@@ -78,7 +79,7 @@ class Hurdle(Harmonizer):
         return with_presence(table, self.parameters_) if self.weight_kind.is_amount else table
 
     def findings(self) -> list[str]:
-        """How much was dropped and for which site, and what was left unmatched."""
+        """For which site connections were dropped, and what was left unmatched."""
         if not self.weight_kind.is_amount:
             return []
         return presence_findings(self.site_summary().rows, self._reference_among(self.sites_))
@@ -223,40 +224,38 @@ def _losses(model: Parameters, edges: np.ndarray, design: Design) -> np.ndarray:
 
 
 def _on_dropping(rows: pd.DataFrame) -> list[str]:
-    connections = np.average(rows.dropped_connections, weights=rows.scans)
-    if not connections or not rows.sets_level.any():
+    if not (rows.dropped_connections.any() and rows.sets_level.any()):
         return []
-    weight = np.average(rows.dropped_weight, weights=rows.scans)
-    setter = rows.loc[rows.sets_level.idxmax()]
+    sparsest = rows.loc[rows.sets_level.idxmax()]
     return [
-        f"To match how often the sites detect each edge, hurdle set {connections:.2%} of the "
-        f"fitted scans' connections to zero, which held {weight:.2%} of their weight. Site "
-        f"{setter.site!r} set the level most often: on {setter.sets_level:,} of the "
+        "To match how often the sites detect each edge, hurdle set weak connections to zero. Site "
+        f"{sparsest.site!r} was most often the one to match: on {sparsest.sets_level:,} of the "
         f"{rows.sets_level.sum():,} edges where the sites differ."
     ]
 
 
 def _on_gaps(rows: pd.DataFrame, reference: int | None) -> list[str]:
     sentences = []
-    for row in rows[rows.matched < 1].itertuples():
+    if denser := [f"{r.site!r} ({r.matched:.0%})" for r in rows[rows.matched < 1].itertuples()]:
         sentences.append(
-            f"Site {row.site!r} was taken only {row.matched:.0%} of the way to the common level, "
-            f"since a site gives up at most about {mapping.LIMITS[0]:.0%} of its connections and "
-            f"{mapping.LIMITS[1]:.0%} of its weight. It remains denser than the sites that set "
-            "the level."
+            f"Only part of the extra connections was dropped at {listed(denser)}, since a site "
+            f"gives up at most about {mapping.LIMITS[0]:.0%} of its connections and "
+            f"{mapping.LIMITS[1]:.0%} of its weight. Such a site stays denser than the others."
         )
+    sparser: dict[str, list[str]] = {}
     for row in rows[rows.too_sparse | (rows.gap >= NOTABLE_GAP)].itertuples():
         if row.too_sparse:
-            cause = "detects so few connections that the other sites were not taken down to it"
+            cause = "detects so few that the others were not matched to it"
         elif row.added:
-            cause = "was added after the common level was fixed"
+            cause = "was added after the others were matched"
         elif reference not in (None, row.Index):
             cause = "is sparser than the reference site"
         else:
             continue
-        sentences.append(
-            f"Site {row.site!r} {cause}, so it keeps its gap: it lacks {row.gap:.0%} of the "
-            "connections that the others have. Keep site in later models, or check its "
-            "tractography."
-        )
-    return sentences
+        sparser.setdefault(cause, []).append(f"{row.site!r} lacks {row.gap:.0%}")
+    return sentences + [
+        f"Of the connections that the other sites have, {listed(sites)}, since "
+        f"{'each' if len(sites) > 1 else 'it'} {cause}. Keep site in later models, or check the "
+        "tractography."
+        for cause, sites in sparser.items()
+    ]

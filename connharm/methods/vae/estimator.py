@@ -125,7 +125,7 @@ class SiteVAE(Harmonizer):
         return replace(dropped, rows=dropped.rows.assign(**table.rows))
 
     def findings(self) -> list[str]:
-        """How much was dropped, and which sites stay sparser or denser than the others."""
+        """For which site connections were dropped, and which sites stay sparser or denser."""
         sentences = presence_findings(self.site_summary().rows, self._reference_among(self.sites_))
         return [f"The VAE takes presence from hurdle. {each}" for each in sentences]
 

@@ -202,6 +202,24 @@ def _levels(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
     )
 
 
+def _steps(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
+    if rows["connections_share"].any():
+        yield listing(
+            results,
+            "steps",
+            rows,
+            "What each step took, from the input to the output",
+            "The shares are of the input, so a method’s rows add up to all that its matrices lost.",
+            {
+                "method": "Method",
+                "step": "Step",
+                "connections_after": "Connections left, in all scans",
+                "connections_share": ("Connections taken", percent),
+                "weight_share": ("Weight taken", percent),
+            },
+        )
+
+
 def _zeroed(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
     if not results.fitted_kind.is_amount:
         return
@@ -271,6 +289,7 @@ SCANS_SECTION = Section(
         ("scans", _weights),
         ("projection", _projection),
         ("scans", _outliers),
+        ("steps", _steps),
         ("siteweights", _zeroed),
         ("siteweights", _levels),
         ("emptyregions", _empty_regions),

@@ -27,7 +27,7 @@ _SCORECARD_PANELS = {
     "sex_auc": ("Sex prediction (AUC)", 0.5, 1),
     "age_r": ("Age prediction (r)", 0, 1),
     "order_kept": ("Order of people (ρ)", 0, 1),
-    "weight_kept": ("Weight kept", 0, 1),
+    "weight_kept": ("Weight kept inside the mask", 0, 1),
 }
 _MOST_PANELS = 4
 
