@@ -15,6 +15,7 @@ PARTS = (
     "vae",
     "added_sites",
     "designs",
+    "upgrades",
     "deviations",
     "checks",
     "functional",
