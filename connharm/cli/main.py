@@ -27,7 +27,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # Searching the libraries' objects for cycles, during imports and again at exit, takes a
         # quarter of a participant job. The process is ours alone, so that can be done seldom.
         gc.set_threshold(200_000)
-        atexit.register(gc.freeze)
+        atexit.register(_skip_last_search)
     with _console() as console:
         try:
             options = parse(sys.argv[1:] if arguments is None else arguments)
@@ -43,6 +43,12 @@ def main(arguments: Sequence[str] | None = None) -> int:
             logger.error("%s", problem)
             return problem.exit_code
     return 0
+
+
+def _skip_last_search() -> None:
+    # PyTorch's GPU compiler would list each of its objects that was left as a leak.
+    if "triton" not in sys.modules:
+        gc.freeze()
 
 
 def _run(options: Options) -> None:
