@@ -12,6 +12,12 @@ from connharm.runtime.blocks import EdgeArray, mapped
 from connharm.weights import AMOUNT, WeightKind
 
 PERSON = "participant_id"
+# What tables call the column of people, in lower case.
+PERSON_COLUMNS = (
+    *("participant_id", "participantid", "participant-id", "participant", "participant_label"),
+    *("subject_id", "subjectid", "subject-id", "subject", "src_subject_id"),
+    *("sub_id", "subid", "subj_id", "subjid", "subj", "sub", "id"),
+)
 SESSION = "session_id"
 SCAN = "scan_id"
 # A node's place in millimetres: to the right, to the front and upwards.

@@ -20,14 +20,13 @@ from connharm.bids.datasets import absolute, enclosing_datasets, entries, input_
 from connharm.bids.entities import DWI, FUNC, entities_in, legal_label
 from connharm.bids.participant_tables import (
     BLANKS,
-    PERSON_COLUMNS,
     SESSION_COLUMNS,
     MatchedTable,
     find_tables,
     metadata_folders,
 )
 from connharm.bids.scans import Dataset, Query, Scan
-from connharm.cohort import PERSON, SCAN, SESSION
+from connharm.cohort import PERSON, PERSON_COLUMNS, SCAN, SESSION
 from connharm.design.demographics import (
     AGE,
     DEMOGRAPHICS,

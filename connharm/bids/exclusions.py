@@ -11,12 +11,11 @@ from connharm.bids.entities import entities_in, scan_entities, without_prefix
 from connharm.bids.participant_tables import (
     BLANKS,
     ENTITY_COLUMNS,
-    PERSON_COLUMNS,
     SESSION_COLUMNS,
     labels_in,
     loose_label,
 )
-from connharm.cohort import SCAN
+from connharm.cohort import PERSON_COLUMNS, SCAN
 from connharm.errors import DataError, UsageError, itemized, near_match, quoted
 from connharm.formats.delimited import read_lines
 from connharm.formats.sheets import fold, is_sheet, read_sheet

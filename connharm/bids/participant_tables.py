@@ -14,7 +14,7 @@ from connharm.bids.datasets import InputFolder, absolute, enclosing_datasets, in
 from connharm.bids.entities import comparable, entities_in, legal_label, without_prefix
 from connharm.bids.producers import could_be_matrix
 from connharm.bids.scans import Dataset, Query, Scan
-from connharm.cohort import SCAN
+from connharm.cohort import PERSON_COLUMNS, SCAN
 from connharm.errors import DataError, quoted
 from connharm.formats.access import opening, read_json
 from connharm.formats.delimited import read_lines, without_zero_decimals
@@ -22,11 +22,6 @@ from connharm.formats.sheets import Sheet, fold, read_sheet
 
 logger = logging.getLogger(__name__)
 
-PERSON_COLUMNS = (
-    *("participant_id", "participantid", "participant-id", "participant", "participant_label"),
-    *("subject_id", "subjectid", "subject-id", "subject", "src_subject_id"),
-    *("sub_id", "subid", "subj_id", "subjid", "subj", "sub", "id"),
-)
 SESSION_COLUMNS = ("session_id", "sessionid", "session-id", "session", "ses_id", "ses")
 _FILE_COLUMNS = (
     *("connectome", "connectome_file", "connectome_path", "matrix", "matrix_file", "matrix_path"),

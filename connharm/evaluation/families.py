@@ -17,7 +17,7 @@ def check_families(scans: pd.DataFrame, column: str | None, site_column: str) ->
     if column is None:
         return
     family = pd.Series(families_of(scans, column))
-    if family.groupby(scans[site_column].array).nunique().max() == 1:
+    if family.groupby(scans[site_column].to_numpy(), sort=False).nunique().max() == 1:
         problem = "makes one family of each site, so nobody could be held out"
     elif (count := family.nunique()) < FEWEST_FAMILIES:
         problem = f"makes {counted(count, 'family', 'families')}, and {FEWEST_FAMILIES} are needed"

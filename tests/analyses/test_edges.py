@@ -212,6 +212,44 @@ def test_several_columns_can_name_the_site():
     np.testing.assert_allclose(found.edges["z"], compare(edges, scans).edges["z"])
 
 
+def test_people_and_sites_may_be_in_the_index():
+    scans = designs.unequal_scans(random := np.random.default_rng(0))
+    edges = designs.weights(random, scans, 15)
+    indexed = compare(edges, scans.set_index(["participant_id", "site"])).edges
+    pd.testing.assert_frame_equal(indexed, compare(edges, scans).edges)
+    assert (indexed["people"] == scans["participant_id"].nunique()).all()
+
+
+@pytest.mark.parametrize(
+    ("names", "words"),
+    [
+        ({"site": "Site"}, "site='Site'"),
+        ({"site": "SITE_ID"}, "site='SITE_ID'"),
+        ({"participant_id": "Subject"}, "Rename it to 'participant_id'"),
+    ],
+)
+def test_sites_and_people_under_other_names_are_not_ignored(names, words):
+    scans = designs.unequal_scans(random := np.random.default_rng(0))
+    with pytest.raises(UsageError, match=words):
+        compare(designs.weights(random, scans, 15), scans.rename(columns=names))
+
+
+def test_a_score_far_from_zero_keeps_its_ranks():
+    edges, scans = study()
+    far = compare(edges, scans.assign(score=scans["score"] + 2e7), "score").edges
+    np.testing.assert_allclose(far["z"], compare(edges, scans, "score").edges["z"])
+
+
+def test_a_model_may_preserve_groups_of_numbers_and_words():
+    edges, scans = study()
+    mixed = scans.assign(group=scans["group"].astype(object).replace("control", 0))
+    found = []
+    for table, term in ((scans, TERM), (mixed, "group=patient,0")):
+        model = ComBat(preserve=["group"], accept=list(CHECKS)).fit(edges, covariates=table)
+        found.append(compare(edges, table, term, model=model).edges["z"])
+    np.testing.assert_allclose(*found)
+
+
 def test_a_model_is_applied_blind_to_the_groups():
     edges, scans = study(120, 2, 190)
     scans = scans.assign(group=np.random.default_rng(0).permutation(scans["group"]))
@@ -269,6 +307,7 @@ def test_columns_that_are_absent_are_not_adjusted_for(caplog):
         ({"term": "site"}, DataError, "cannot be told from"),
         ({"term": "site=0,1"}, DataError, "no site has both"),
         ({"site": "scanner"}, UsageError, "no such column"),
+        ({"family_column": "site"}, DataError, "one family of each site"),
         ({"permutations": 10}, UsageError, "from 20"),
         ({"labels": "ab"}, DataError, "2 entries for 6 nodes"),
         ({"measures": ["modularity"]}, UsageError, "'strength'"),

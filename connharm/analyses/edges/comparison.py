@@ -1,6 +1,7 @@
 """Testing every connection, every region's measures and the subnetworks for one term."""
 
 import logging
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -20,8 +21,10 @@ from connharm.analyses.edges.regression import Fit, Regression
 from connharm.analyses.inference import preserved_columns, term_effect
 from connharm.catalogue import DEFAULT_PERMUTATIONS, FEWEST_PERMUTATIONS
 from connharm.checks.scans import refuse_bad_weights
-from connharm.cohort import edge_nodes, node_count
+from connharm.cohort import PERSON, PERSON_COLUMNS, edge_nodes, node_count
+from connharm.design.demographics import letters_of
 from connharm.errors import DataError, UsageError, quoted
+from connharm.evaluation.families import check_families
 from connharm.graph import counted_once, graph_measures, is_nodal, measures_of
 from connharm.graph.measures import BLOCK_CELLS
 from connharm.methods import Harmonizer
@@ -42,6 +45,10 @@ EFFECT = ["d", "d_low", "d_high"]
 GIVEN_MOTION = ["d", "q", "p_fwe"]
 HUBS = 3
 FIT_BLOCK_VALUES = 2**19
+_SITE_NAME = re.compile(
+    "(scan|scanning|imaging|mri|study|acquisition)?(site|scanner|cent(er|re)|batch)"
+    "(id|name|code|label|number)?"
+)
 
 
 @dataclass(frozen=True)
@@ -133,11 +140,14 @@ def compare_edges(
     names = np.arange(nodes) if labels is None else np.array(list(labels), object)
     if len(names) != nodes:
         raise DataError(f"`labels` has {len(names)} entries for {nodes} nodes. Give one each.")
-    if is_one_site := site == "site" and site not in scans:
+    is_one_site = site == "site" and site not in scans
+    _refuse_overlooked(scans, is_one_site)
+    if is_one_site:
         logger.warning("There is no column 'site', so all scans are taken to be from one site.")
     question = Question.of(
         Term.parse(term), scans, None if is_one_site else site, preserved, subset, family_column
     )
+    check_families(scans.assign(**{site: ""} if is_one_site else {}), family_column, site)
     if not question.is_answerable:
         raise DataError(
             f"The effect of {term!r} cannot be told from that of {quoted(question.adjusted_for)} "
@@ -158,7 +168,26 @@ class _Input(EdgeTransformer):
         self.kind, self.site, self.accept = kind, site, ()
 
     def read(self, edges: Any, covariates: Any) -> tuple[EdgeArray, pd.DataFrame]:
-        return self._unpack(edges, covariates, fitting=True)
+        edges, scans = self._unpack(edges, covariates, fitting=True)
+        # A table is often indexed by its people, whose repeated scans must stay together.
+        named = [name for name in scans.index.names if name is not None and name not in scans]
+        return edges, scans.reset_index(named) if named else scans
+
+
+def _refuse_overlooked(scans: pd.DataFrame, is_one_site: bool) -> None:
+    """Stop if the sites or the people go by another name. Ignoring either gives false findings."""
+    for name, values in scans.items():
+        if is_one_site and _SITE_NAME.fullmatch(letters_of(name)) and values.nunique() > 1:
+            raise UsageError(
+                f"There is no column 'site', but {name!r} seems to name the sites. Give "
+                f"`site={name!r}`, or leave that column out."
+            )
+        is_person = PERSON not in scans and str(name).casefold() in PERSON_COLUMNS
+        if is_person and values.dropna().duplicated().any():
+            raise UsageError(
+                f"There is no column {PERSON!r}, but {name!r} seems to name people who have "
+                f"several scans. Rename it to {PERSON!r}, or leave it out."
+            )
 
 
 @dataclass(frozen=True)

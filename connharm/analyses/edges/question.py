@@ -55,7 +55,7 @@ class Question:
     Attributes
     ----------
     values
-        1 for a case and 0 for a control, or the score over its standard deviation.
+        1 for a case and 0 for a control, or the score, standardised.
     covariates, terms
         (scans, p), without the sites, and what they are.
     sites, people, families
@@ -157,8 +157,14 @@ class Question:
 
 def blinded(scans: pd.DataFrame, columns: Sequence[str]) -> pd.DataFrame:
     """The scans, all with the middle value of each of these columns."""
-    known = {name: scans[name].dropna().sort_values() for name in columns if name in scans}
-    return scans.assign(**{name: v.iloc[len(v) // 2] for name, v in known.items() if len(v)})
+    known = {name: scans[name].dropna() for name in columns if name in scans}
+    return scans.assign(**{name: _middle(values) for name, values in known.items() if len(values)})
+
+
+def _middle(values: pd.Series) -> object:
+    # Unlike `sort_values`, this also orders a column that mixes numbers and words.
+    codes, levels = pd.factorize(values, sort=True)
+    return levels[np.sort(codes)[len(codes) // 2]]
 
 
 def _standard_scores(scans: pd.DataFrame, column: str) -> np.ndarray:
@@ -172,4 +178,5 @@ def _standard_scores(scans: pd.DataFrame, column: str) -> np.ndarray:
     scores = numbers_of(scans, column)
     if len(np.unique(scores)) < 2:
         raise DataError(f"Column {column!r} does not vary among these scans. Name another.")
-    return scores / scores.std(ddof=1)
+    # Centred, since they are ranked in single precision, where a large offset would tie them.
+    return (scores - scores.mean()) / scores.std(ddof=1)
