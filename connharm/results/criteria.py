@@ -63,8 +63,9 @@ BIOLOGY_LOST = {
 # Below these both before and after, a prediction fails anyway, and so shows nothing. In a small
 # cohort, chance reaches further.
 PREDICTABLE = {"sex_auc": 0.6, "age_r": 0.2}
-# The standard errors by which a figure must beat chance to be clear.
-CLEARLY = 3
+# The standard errors by which a figure must beat chance to be clear, and those by which a
+# prediction must fall. They are fewer, since before and after share their people.
+CLEARLY, FALLEN = 3, 2
 # How far the share of a planted effect that comes back may be from 1.
 PLANTED_OFF = Limits(0.15, 0.2)
 # A change of scanner that bends people's course by more than chance is a warning from this share
@@ -91,8 +92,8 @@ class Outcome:
     chance
         What each figure is for the unharmonized data with shuffled sites. A method's own would
         give it credit for being noisy.
-    predictable
-        What each prediction must reach to have worked.
+    errors
+        The standard error of each prediction.
     planted
         Its rows of that table, the farthest from whole first.
     """
@@ -102,7 +103,7 @@ class Outcome:
     margins: Mapping[str, float]
     site_aucs: Mapping[str, float]
     chance: Mapping[str, float]
-    predictable: Mapping[str, float]
+    errors: Mapping[str, float]
     planted: Sequence[Mapping[str, Any]]
 
     @classmethod
@@ -114,7 +115,7 @@ class Outcome:
         aucs = {row["site"]: row["site_auc"] for row in sites}
         raw = records(tables, "heldout", method=UNHARMONIZED)
         chance = {row["figure"]: row["floor"] for row in raw}
-        return cls(method, figures, margins, aucs, chance, _predictable(raw), planted)
+        return cls(method, figures, margins, aucs, chance, _prediction_errors(raw), planted)
 
     def effects_off(self, limit: float) -> list[Mapping[str, Any]]:
         """The planted effects that came back too weak or too strong by more than this."""
@@ -201,14 +202,19 @@ class Outcome:
             name
             for name, row in self.figures.items()
             if name in BIOLOGY_LOST
-            and max(row["before"], row["after"]) >= self.predictable.get(name, -np.inf)
+            and max(row["before"], row["after"]) >= self._least_to_work(name)
         ]
         # Where age cannot be predicted, its associations are mostly chance.
         return [name for name in checks if name != "age_tpr" or "age_r" in checks]
 
     @property
     def biology_lost(self) -> list[str]:
-        return [n for n in self.biology_checks if -self._rise(n) > BIOLOGY_LOST[n].warning]
+        return [
+            name
+            for name in self.biology_checks
+            if -self._rise(name)
+            > max(BIOLOGY_LOST[name].warning, FALLEN * self.errors.get(name, 0))
+        ]
 
     @property
     def biology_lower(self) -> list[str]:
@@ -220,19 +226,24 @@ class Outcome:
         predictions = (name for name in self.biology_checks if name in PREDICTABLE)
         return any(self._rise(name) > BIOLOGY_LOST[name].mention for name in predictions)
 
+    def _least_to_work(self, name: str) -> float:
+        if name not in PREDICTABLE:
+            return -np.inf
+        by_chance = CHANCE * (name == "sex_auc") + CLEARLY * self.errors.get(name, 0)
+        return max(PREDICTABLE[name], by_chance)
+
     def _rise(self, name: str) -> float:
         return self.figures[name]["after"] - self.figures[name]["before"]
 
 
-def _predictable(held_out: Iterable[Mapping[str, Any]]) -> dict[str, float]:
-    """What chance seldom reaches among this many people, of whom a fold scores half."""
-    least = dict(PREDICTABLE)
-    for row in held_out:
-        error = (2 * row["people"]) ** -0.5
-        by_chance = {"sex_auc": CHANCE + CLEARLY * error / np.sqrt(3), "age_r": CLEARLY * error}
-        if (name := row["figure"]) in least:
-            least[name] = max(least[name], by_chance[name])
-    return least
+def _prediction_errors(held_out: Iterable[Mapping[str, Any]]) -> dict[str, float]:
+    """The standard error of each prediction among this many people, of whom a fold scores half."""
+    variances = {"sex_auc": 1 / 3, "age_r": 1}
+    return {
+        row["figure"]: np.sqrt(variances[row["figure"]] / (2 * row["people"]))
+        for row in held_out
+        if row["figure"] in variances
+    }
 
 
 def _how_far_off(planted: Mapping[str, Any]) -> float:

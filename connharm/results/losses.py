@@ -27,8 +27,9 @@ def what_was_dropped(results: Results, method: str) -> Iterator[str]:
 def _inside_the_mask(results: Results, method: str) -> Iterator[str]:
     """All that a run without that table can tell."""
     if results.has_thresholds and (rows := results.records("siteweights", method=method)):
-        most = percent(max(row["zeroed_share"] for row in rows))
+        most = max(row["zeroed_share"] for row in rows)
+        dropped = f"at most {percent(most)} at any site" if most else "none"
         yield (
             "What the thresholds and the edge mask took was not recorded. Of the connections that "
-            f"they left, {method} dropped at most {most} at any site."
+            f"they left, {method} dropped {dropped}."
         )

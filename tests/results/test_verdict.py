@@ -313,6 +313,11 @@ def test_a_prediction_must_have_beaten_chance_among_this_many_people(people, is_
     assert ("Sex was not predictable" in told(2, after, raw=raw, people=people)[1]) != is_lost
 
 
+@pytest.mark.parametrize(("people", "headline"), [(60, "Mostly"), (1000, "No: see the warning")])
+def test_a_fall_that_chance_could_give_is_told_but_is_no_loss(people, headline):
+    assert told(2, {"sex_auc": 0.68}, people=people)[0] == headline
+
+
 def test_associations_with_an_age_that_cannot_be_predicted_are_no_loss():
     raw = RAW | {"age_tpr": 1}
     assert "biology" in found({"age_tpr": 0.3}, raw=raw)
