@@ -66,7 +66,7 @@ def _clustered_error(
     for count in np.unique(scans_each):
         rows = order[scans_each == count].reshape(-1, count)
         # A cluster's part of the hat matrix has few eigenvectors, however large the family.
-        vectors, sizes, _ = np.linalg.svd(axes[rows], full_matrices=False)
+        vectors, sizes = _left_singular(axes[rows])
         unexplained = 1 - sizes**2
         # Someone alone at a site is fitted exactly, and says nothing about the term.
         gains = np.where(unexplained > NEGLIGIBLE, unexplained.clip(NEGLIGIBLE) ** -0.5, 0)
@@ -78,6 +78,13 @@ def _clustered_error(
     lost = (shared**2).sum(1)
     total = own @ (own - 2 * lost) + ((shared.T @ shared) ** 2).sum()
     return np.linalg.norm(by_cluster @ left, axis=0), (own - lost).sum() ** 2 / total
+
+
+def _left_singular(stack: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each matrix's left singular vectors and its values. A lone row needs no decomposition."""
+    if stack.shape[1] == 1:
+        return np.ones((len(stack), 1, 1)), np.linalg.norm(stack, axis=2)
+    return np.linalg.svd(stack, full_matrices=False)[:2]
 
 
 def mean_interval(name: str, values: np.ndarray, families: np.ndarray) -> dict:

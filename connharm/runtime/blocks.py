@@ -38,6 +38,7 @@ def map_edge_blocks[Result](
     edges: EdgeArray,
     *per_edge: np.ndarray,
     block_values: int | None = None,
+    python_bound: bool = False,
     label: str | None = None,
 ) -> Iterator[Result]:
     """Yield ``function(block, *parts)`` for each block of columns, in order.
@@ -48,7 +49,8 @@ def map_edge_blocks[Result](
         (edges[:, span], *(array[..., span] for array in per_edge))
         for span in spans(edges.shape[1], len(edges), block_values)
     ]
-    return map_tasks(partial(_call_on_block, function), tasks, label=label)
+    call = partial(_call_on_block, function)
+    return map_tasks(call, tasks, python_bound=python_bound, label=label)
 
 
 def map_tiles(

@@ -277,6 +277,30 @@ def test_results_do_not_depend_on_workers_or_the_disk(tmp_path):
     assert not compare(edges, scans, seed=1, **settings).edges["p"].equals(alone.edges["p"])
 
 
+def test_each_edge_with_gaps_is_tested_as_if_those_scans_were_left_out():
+    edges, scans = study(120, 2, 6)
+    edges *= np.random.default_rng(0).random(edges.shape) < 0.8
+    # Without its women, a site's column for sex says nothing.
+    edges[(scans["site"] == 0) & (scans["sex"] == "F"), 0] = 0
+    edges[:, 1:] += (edges[:, 1:] == 0) * (np.arange(1, 6) > 3)
+    scans = scans.drop(columns="age")
+    found = compare(edges, scans, kind="property").edges
+    for edge, has in enumerate(edges.T > 0):
+        alone = compare(edges[has], scans[has], kind="property").edges.loc[edge]
+        np.testing.assert_allclose(*(list(r[["d_low", "z"]]) for r in (found.loc[edge], alone)))
+
+
+def test_a_property_does_not_depend_on_workers_either(monkeypatch):
+    monkeypatch.setattr("connharm.analyses.edges.comparison.FIT_BLOCK_VALUES", 1)
+    edges, scans = study(edges=300)
+    edges *= np.random.default_rng(0).random(edges.shape) < 0.8
+    alone = compare(edges, scans, kind="property").edges
+    with using(nprocs=2):
+        together = compare(edges, scans, kind="property").edges
+    pd.testing.assert_frame_equal(alone, together, check_exact=True)
+    assert alone["p"].notna().all()
+
+
 def test_memory_does_not_grow_with_the_permutations():
     edges, scans = study(edges=435)
     peaks = []

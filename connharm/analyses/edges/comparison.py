@@ -37,7 +37,7 @@ from connharm.runtime.blocks import (
     room_beside,
 )
 from connharm.stats import SIGNIFICANCE, complete_parts, false_discovery_rates
-from connharm.weights import SIGNED, WeightKind
+from connharm.weights import PROPERTY, SIGNED, WeightKind
 
 logger = logging.getLogger(__name__)
 
@@ -256,7 +256,10 @@ def _compare(
     def fits(values: EdgeArray, kind: WeightKind) -> Iterator[tuple[Fit, pd.DataFrame]]:
         fit = partial(_fit_block, question, regression, kind)
         wide = max(FIT_BLOCK_VALUES, NARROWEST_TILE * len(values))
-        return map_edge_blocks(fit, values, block_values=wide) if values.shape[1] else iter(())
+        if not values.shape[1]:
+            return iter(())
+        # Each edge of a property is missing in other people, and so has a regression of its own.
+        return map_edge_blocks(fit, values, block_values=wide, python_bound=kind == PROPERTY)
 
     left = room_beside(edges, (count + regions.values.shape[1], regression.size), np.float32)
     z, gain, effects, kept = [], [], [], 0

@@ -15,10 +15,10 @@ from scipy import special
 
 from connharm.analyses.edges.question import Question
 from connharm.analyses.edges.shuffles import Shuffles, codes_of
+from connharm.runtime.blocks import TILE_VALUES, spans
 from connharm.stats import (
     NEGLIGIBLE,
     basis,
-    complete_parts,
     group_means,
     group_sums,
     indicators,
@@ -64,7 +64,6 @@ class _Stratum:
 
     span: slice
     sites: np.ndarray
-    nuisance: np.ndarray
     root_weights: np.ndarray
     axes: np.ndarray
     regressors: np.ndarray
@@ -84,31 +83,40 @@ class _Stratum:
         slopes = np.linalg.svd(residuals(axes, levels), full_matrices=False)[0]
         own = residuals(root_weights * term[span, None], axes)
         regressors = np.hstack([own, slopes[:, : axes.shape[1] - levels.shape[1]]]).T
-        return cls(span, members.T, nuisance, root_weights, axes, regressors)
+        return cls(span, members.T, root_weights, axes, regressors)
 
     def fit(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The residuals, and the variance of the term's product with them: as is, and permuted."""
-        shares = self._shares(slice(None), self.axes)
-        if not np.isnan(scores).any():
-            left = residuals(self.root_weights * scores, self.axes)
-            variance = shares @ left**2
-            return left, variance, variance
-        left, variance = np.zeros(scores.shape), np.zeros(scores.shape[1])
-        for rows, columns in complete_parts(scores):
-            if rows.any():
-                axes, cells = (
-                    basis(self.nuisance[rows], self.root_weights[rows]),
-                    np.ix_(rows, columns),
-                )
-                left[cells] = part = residuals(self.root_weights[rows] * scores[cells], axes)
-                variance[columns] = self._shares(rows, axes) @ part**2
-        return left, variance, shares @ left**2
+        shares = self._shares(self.regressors[0], 1 - squares(self.axes.T))
+        is_complete = ~np.isnan(scores).any(axis=0)
+        left = residuals(self.root_weights * np.where(is_complete, scores, 0), self.axes)
+        variance, gapped = np.zeros(scores.shape[1]), np.flatnonzero(~is_complete)
+        for tile in spans(len(gapped), self.axes.size, TILE_VALUES):
+            left[:, gapped[tile]], variance[gapped[tile]] = self._refit(scores[:, gapped[tile]].T)
+        permuted = shares @ left**2
+        return left, np.where(is_complete, permuted, variance), permuted
 
-    def _shares(self, rows: np.ndarray | slice, axes: np.ndarray) -> np.ndarray:
-        """What each squared residual adds to that variance, if each site has its own spread."""
-        own, sites = residuals(self.regressors[0, rows, None], axes)[:, 0], self.sites[:, rows]
-        freedom = sites @ (1 - squares(axes.T))
-        return (sites @ own**2 / np.where(freedom > NEGLIGIBLE**0.5, freedom, np.inf)) @ sites
+    def _refit(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Fit each of (columns, observations) in those who have it, all in one decomposition."""
+        known = ~np.isnan(scores)
+        axes, sizes, _ = np.linalg.svd(known[..., None] * self.axes, full_matrices=False)
+        axes *= (sizes > NEGLIGIBLE)[:, None]
+        values = np.nan_to_num(self.root_weights.T * scores), known * self.regressors[0]
+        both = np.stack(values, axis=2)
+        left = both - axes @ (axes.mT @ both)
+        is_real = (left**2).sum(axis=1) > NEGLIGIBLE**2 * (both**2).sum(axis=1)
+        left, own = np.moveaxis(left * is_real[:, None] * known[..., None], 2, 0)
+        shares = self._shares(own, known - np.einsum("coa,coa->co", axes, axes))
+        return left.T, (shares * left**2).sum(axis=1)
+
+    def _shares(self, own: np.ndarray, free: np.ndarray) -> np.ndarray:
+        """What each squared residual adds to that variance, if each site has its own spread.
+
+        ``own`` is what the covariates leave of the term, and ``free`` of each observation.
+        """
+        freedom = free @ self.sites.T
+        freedom = np.where(freedom > NEGLIGIBLE**0.5, freedom, np.inf)
+        return (own**2 @ self.sites.T / freedom) @ self.sites
 
 
 class Regression:
