@@ -73,6 +73,9 @@ class EdgeTransformer(TransformerMixin, BaseEstimator):
             )
         if isinstance(X, pd.DataFrame) and covariates is not None:
             _require_same_order(X.index, scans)
+        # A table is often indexed by its people, whose repeated scans must stay together.
+        if named := [name for name in scans.index.names if name is not None and name not in scans]:
+            scans = scans.reset_index(named)
         if np.ndim(X) == 3:
             matrices = enumerate(np.asarray(X, dtype=float))
             failures = (check_triangles(matrix, scan_name(scans, row)) for row, matrix in matrices)

@@ -116,6 +116,12 @@ def test_newcomers_on_the_new_scanner_do_not_stand_in_for_people_who_stayed(upgr
         connharm.GammaGLM().fit(edges[rows], covariates=scans)
 
 
+def test_people_may_be_named_by_the_index(upgraded):
+    edges, scans = upgraded
+    indexed = connharm.Hurdle().fit_transform(edges, covariates=scans.set_index("participant_id"))
+    np.testing.assert_array_equal(indexed, connharm.Hurdle().fit_transform(edges, covariates=scans))
+
+
 def test_two_stray_travellers_change_nothing():
     cohort = small_cohort((30, 30), travellers=2)
     scans = cohort.scans.drop(columns="session_id")

@@ -168,10 +168,7 @@ class _Input(EdgeTransformer):
         self.kind, self.site, self.accept = kind, site, ()
 
     def read(self, edges: Any, covariates: Any) -> tuple[EdgeArray, pd.DataFrame]:
-        edges, scans = self._unpack(edges, covariates, fitting=True)
-        # A table is often indexed by its people, whose repeated scans must stay together.
-        named = [name for name in scans.index.names if name is not None and name not in scans]
-        return edges, scans.reset_index(named) if named else scans
+        return self._unpack(edges, covariates, fitting=True)
 
 
 def _refuse_overlooked(scans: pd.DataFrame, is_one_site: bool) -> None:
