@@ -3,12 +3,13 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import product
+from itertools import product, repeat
 from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from connharm.cohort import edge_nodes
 from connharm.errors import ConnharmError, quoted
 from connharm.evaluation import repeats
 from connharm.evaluation.forest import site_votes
@@ -206,7 +207,7 @@ def _scores(study: Study, harmonized: Harmonized, halving: Halving, fold: Fold) 
     # Every method meets the same random numbers, so that chance cannot rank them.
     random = study.random("scores", fold.number)
     yield from _graph_effects(study, harmonized, held.sample, random)
-    yield "edge_eta2", "", _edge_eta2(held)
+    yield from _edge_effects(study, held, columns)
     if halving.shuffled and (harmonized.model is None or not study.refit):
         # No fit has seen these labels, so a forest could only estimate what is known.
         sites = [site for site, _ in held.sample.occupied()]
@@ -234,9 +235,15 @@ def _graph_effects(
         yield "graph_f", measure, effect
 
 
-def _edge_eta2(held: _Features) -> float:
+def _edge_effects(study: Study, held: _Features, columns: np.ndarray) -> Iterator[Score]:
+    """The mean over all these edges, and over those of each region."""
     sample, weights = held.where(held.sample.staggered_visits)
-    return mean_known(anova(ranks(weights), sample.site, sample.adjustments).share)
+    shares = anova(ranks(weights), sample.site, sample.adjustments).share
+    yield "edge_eta2", "", mean_known(shares)
+    labels = study.cohort.nodes["label"].to_numpy(object)
+    ends = np.concatenate([end[columns] for end in edge_nodes(len(labels))])
+    means = pd.Series(np.tile(shares, 2)).groupby(ends).mean()
+    yield from zip(repeat("eta2"), labels[means.index], means)
 
 
 def _detection(train: _Features, held: _Features, random: np.random.Generator) -> Iterator[Score]:
@@ -343,6 +350,7 @@ def _tables(found: pd.DataFrame, study: Study) -> Rows:
     return [
         ("heldout", _overall(parts)),
         ("heldoutsites", sites),
+        ("heldoutnodes", wide(["eta2"], "node", list(study.cohort.nodes["label"]))),
         ("heldoutgraph", graph.rename(columns={"graph_f": "f", "graph_f_floor": "f_floor"})),
     ]
 

@@ -14,6 +14,7 @@ from connharm.errors import UsageError, choices, quoted
 from connharm.evaluation.descriptive import describe_cohort, describe_scans
 from connharm.evaluation.distributions import check_consistency_bands, check_distributions
 from connharm.evaluation.families import check_families, describe_families
+from connharm.evaluation.flagged_scans import picture_flagged_scans
 from connharm.evaluation.motion import check_motion
 from connharm.evaluation.repeats import check_repeats
 from connharm.evaluation.splits import NO_MATCHES, Sample, first_places, matches
@@ -102,6 +103,7 @@ def evaluate(
     results += (
         describe_cohort(study) + describe_families(study) + describe_scans(study, thresholded)
     )
+    results += picture_flagged_scans(study, gathered(results)["scans"])
     results += _checks(study, level, all_scans, group_column)
     results += check_trajectories(study, gathered(results), group_column)
     tables = gathered(results + check_motion(study, with_weights=level != "none"))

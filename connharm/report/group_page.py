@@ -4,11 +4,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from connharm.report.methods_text import MethodsText, write_methods
 from connharm.report.pages import render
-from connharm.report.plots.canvas import CELLS_ACROSS, Picture, export
+from connharm.report.plots.canvas import CELLS_ACROSS, Drawing, Picture, export
 from connharm.report.sections.analyses import ASSOCIATIONS_SECTION, BRAIN_AGE_SECTION
 from connharm.report.sections.biology import BIOLOGY_SECTION
 from connharm.report.sections.cohort_and_scans import (
@@ -19,7 +20,7 @@ from connharm.report.sections.cohort_and_scans import (
 from connharm.report.sections.deviations import DEVIATIONS_SECTION
 from connharm.report.sections.edgewise import DISTRIBUTIONS_SECTION, EDGES_SECTION
 from connharm.report.sections.graph_measures import GRAPH_SECTION, VAE_SECTION
-from connharm.report.sections.items import Attachment, Chart
+from connharm.report.sections.items import Attachment, Chart, ScanMatrices, region_names
 from connharm.report.sections.motion import MOTION_SECTION
 from connharm.report.sections.scorecard import HELD_OUT_SECTION, scorecard_chart
 from connharm.report.sections.sweep import SWEEP_SECTION
@@ -89,13 +90,17 @@ def render_group(
     sections = [(section, items) for section in SECTIONS if (items := section.fill(results))]
     charts = [summary] if summary else []
     charts += [item for _, items in sections for item in items if isinstance(item, Chart)]
-    tasks = [(chart.draw, chart.sample) for chart in charts]
+    title = f"{results.words.connectomes.capitalize()}: {run['atlas']}, {run['measure']}"
+    tasks = [
+        Drawing(chart.draw, chart.title * chart.needs_title, title, chart.sample, results.sites)
+        for chart in charts
+    ]
     drawn = list(map_tasks(export, tasks, python_bound=True, label="Drawing figures"))
     pictures = {chart.name: picture for chart, picture in zip(charts, drawn, strict=True)}
     methods = write_methods(results)
     html = render(
         "group.html",
-        title=f"{results.words.connectomes.capitalize()}: {run['atlas']}, {run['measure']}",
+        title=title,
         run=run,
         results=results,
         sites=results.sites,
@@ -106,6 +111,8 @@ def render_group(
         anchors=[section.anchor for section, _ in sections],
         topics={topic: section.anchor for section, _ in sections for topic in section.topics},
         pictures=pictures,
+        regions=region_names(results) if results.has("nodes") else [],
+        tiles=[item for _, items in sections for item in items if isinstance(item, ScanMatrices)],
         points=_points(pictures),
         samples=_SAMPLES,
         methods=methods,
@@ -127,15 +134,17 @@ def methods_of(
 
 
 def _points(pictures: Mapping[str, Picture]) -> dict[str, Any]:
-    """What the page's script needs to name a point: each name once, and (x, y, name) triples."""
+    """What the page's script needs to name a point: each name once, and pairs of numbers.
+
+    The first counts the cells from the point before, row by row, and the second is the name's.
+    """
     places: dict[str, int] = {}
-    figures = {
-        figure: [
-            number
-            for (x, y), name in zip(picture.cells.tolist(), picture.names, strict=True)
-            for number in (x, y, places.setdefault(name, len(places)))
-        ]
-        for figure, picture in pictures.items()
-        if len(picture.names)
-    }
+    figures = {}
+    for figure, picture in pictures.items():
+        if len(picture.names):
+            cells = picture.cells @ (1, CELLS_ACROSS)
+            order = np.argsort(cells)
+            names = [places.setdefault(name, len(places)) for name in picture.names[order]]
+            steps = np.diff(cells[order], prepend=0)
+            figures[figure] = np.column_stack([steps, names]).ravel().tolist()
     return {"across": CELLS_ACROSS, "names": list(places), "figures": figures}

@@ -1,25 +1,18 @@
-"""The light page of a participant run. It is made thousands of times, so it plots with Pillow."""
+"""The page of a participant run. It is made thousands of times, so it needs no matplotlib."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from io import BytesIO
 from statistics import NormalDist
 from typing import Any
 
 import numpy as np
-from PIL import Image
 
 from connharm.report.pages import render
+from connharm.report.plots.tiles import ABSENT, image, png, present, ramp, reach
 from connharm.results.vocabulary import USUAL_Z, VOCABULARY
 from connharm.weights import AMOUNT, SIGNED, WeightKind
 
-# Lightness falls steadily from weak to strong, so the ramp reads without colour vision.
-_RAMP = ((232, 238, 178), (96, 188, 160), (38, 116, 166), (24, 24, 84))
-_DIVERGING = ((5, 48, 97), (67, 147, 195), (247, 247, 247), (214, 96, 77), (103, 0, 31))
-_SHADES = 63
-ABSENT, KEPT, DROPPED = (255, 255, 255), (204, 209, 216), (200, 70, 0)
-# White would read as a signed weight of 0.
-MISSING = (110, 110, 110)
+KEPT, DROPPED = (204, 209, 216), (200, 70, 0)
 # The z score at which colours and bars end, unless a region lies beyond.
 _FULL_Z = 4.0
 
@@ -94,20 +87,20 @@ def _describe(scan: ScanView) -> dict[str, Any]:
     if scan.harmonized is not None:
         stages[f"Harmonized ({scan.method})"] = scan.harmonized
     matrices = list(stages.values())
-    low, high = _reach(kind, np.concatenate([m[_present(kind, m)] for m in matrices]))
+    low, high = reach(kind, matrices)
     steps = [
-        {"name": name, "image": _image(kind, matrix, low, high), **_counts(matrix, earlier, scan)}
+        {"name": name, "image": image(kind, matrix, low, high), **_counts(matrix, earlier, scan)}
         for (name, matrix), earlier in zip(stages.items(), [matrices[0], *matrices], strict=False)
     ]
-    had, has = (_present(kind, matrix) for matrix in (matrices[0], matrices[-1]))
-    fate = _png(had.astype(np.uint8) + (had & ~has), np.array([ABSENT, KEPT, DROPPED]))
+    had, has = (present(kind, matrix) for matrix in (matrices[0], matrices[-1]))
+    fate = png(had.astype(np.uint8) + (had & ~has), np.array([ABSENT, KEPT, DROPPED]))
     return {
         "scan": scan,
         "words": VOCABULARY[kind],
         "steps": steps,
         "low": low,
         "high": high,
-        "ramp": _ramp(kind),
+        "ramp": ramp(kind),
         "dropped": fate if len(steps) > 1 and not kind.is_signed else None,
         "unusual": scan.unusual and _standing_out(scan.unusual),
     }
@@ -127,32 +120,16 @@ def _standing_out(found: Unusual) -> dict[str, Any]:
         "limit": limit,
         "reach": max([_FULL_Z, *(abs(row["z"]) for row in rows)]),
         "beyond": beyond / max(sum(row["edges"] for row in found.regions), 1),
-        "image": _image(SIGNED, found.matrix.clip(-_FULL_Z, _FULL_Z), -_FULL_Z, _FULL_Z),
+        "image": image(SIGNED, found.matrix.clip(-_FULL_Z, _FULL_Z), -_FULL_Z, _FULL_Z),
         "full": _FULL_Z,
-        "ramp": _DIVERGING,
+        "ramp": ramp(SIGNED),
     }
-
-
-def _present(kind: WeightKind, matrix: np.ndarray) -> np.ndarray:
-    return kind.present(matrix) & ~np.eye(len(matrix), dtype=bool)
-
-
-def _reach(kind: WeightKind, weights: np.ndarray) -> tuple[float, float]:
-    """The ends of the colour scale. That of signed weights has 0 in its middle."""
-    if kind.is_signed:
-        high = np.abs(weights).max(initial=0) or 1.0
-        return -high, high
-    return (weights.min(), weights.max()) if len(weights) else (1.0, 1.0)
-
-
-def _ramp(kind: WeightKind) -> tuple[tuple[int, int, int], ...]:
-    return _DIVERGING if kind.is_signed else _RAMP
 
 
 def _counts(matrix: np.ndarray, earlier: np.ndarray, scan: ScanView) -> dict[str, Any]:
     """What a step left, and what it dropped from the step before."""
-    nodes, present = len(matrix), _present(scan.kind, matrix)
-    values, dropped = matrix[present], earlier[_present(scan.kind, earlier) & ~present]
+    nodes, has = len(matrix), present(scan.kind, matrix)
+    values, dropped = matrix[has], earlier[present(scan.kind, earlier) & ~has]
     return {
         "edges": len(values) // 2,
         "density": len(values) / max(1, nodes * (nodes - 1)),
@@ -161,27 +138,5 @@ def _counts(matrix: np.ndarray, earlier: np.ndarray, scan: ScanView) -> dict[str
         "negative_share": (values < 0).mean() if len(values) else np.nan,
         "dropped_edges": len(dropped) // 2,
         "dropped_share": dropped.sum() / earlier.sum() if len(dropped) else 0.0,
-        "isolated": [scan.labels[node] for node in np.flatnonzero(~present.any(axis=1)).tolist()],
+        "isolated": [scan.labels[node] for node in np.flatnonzero(~has.any(axis=1)).tolist()],
     }
-
-
-def _image(kind: WeightKind, matrix: np.ndarray, low: float, high: float) -> bytes:
-    values = np.fmax(matrix, low)
-    if kind.is_amount:
-        position = np.log(values / low) / (np.log(high / low) or 1.0)
-    else:
-        position = (values - low) / (high - low or 1.0)
-    shade = (1 + np.rint(position * (_SHADES - 1))) * kind.present(matrix)
-    steps, anchors = np.linspace(0, 1, _SHADES), np.linspace(0, 1, len(_ramp(kind)))
-    channels = [np.interp(steps, anchors, channel) for channel in np.transpose(_ramp(kind))]
-    return _png(
-        shade, np.vstack([MISSING if kind.is_signed else ABSENT, np.column_stack(channels)])
-    )
-
-
-def _png(indices: np.ndarray, palette: np.ndarray) -> bytes:
-    image = Image.fromarray(indices.astype(np.uint8))
-    image.putpalette(palette.astype(np.uint8).tobytes())
-    buffer = BytesIO()
-    image.save(buffer, "PNG", compress_level=1)
-    return buffer.getvalue()

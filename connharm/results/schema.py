@@ -338,6 +338,18 @@ EVALUATION_TABLES = {
             "outlier": "Which of the three it is, if the z-score is above 5; else missing.",
         },
     ),
+    "flaggedscans": Schema(
+        "The upper triangles of the worst failed scans and outliers, before the mask and any "
+        "method, for the report's pictures.",
+        {
+            **_SCAN,
+            "row": "The picture's row, counted from 0.",
+            "column": "Its column.",
+            "pooled": "The nodes that share a row or a column: 1, unless the atlas has over 120.",
+            "weight": "The scan's mean weight there. An amount's zeros count.",
+            "typical": "The median of that over up to 25 scans of its site that are not flagged.",
+        },
+    ),
     "siteweights": Schema(
         "The columns density and total_weight of the table scans by site, and what each method "
         "zeroed there. Only amounts are zeroed: by the ComBat family, where they fell below zero.",
@@ -430,6 +442,16 @@ EVALUATION_TABLES = {
                 "AUC of the forest on the preserved covariates alone: about the most that "
                 "preserved biology can account for. Missing if nothing is preserved."
             ),
+        },
+    ),
+    "heldoutnodes": Schema(
+        "The site effect on each region's edges, in people held out of the fit.",
+        {
+            **_METHOD,
+            **_NODE,
+            **_SAMPLE,
+            "eta2": "The figure edge_eta2, over those of the tested edges that end at this node.",
+            "eta2_floor": "The same on shuffled site labels.",
         },
     ),
     "heldoutgraph": Schema(

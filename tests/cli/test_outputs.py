@@ -189,7 +189,8 @@ def test_labels_like_formulas_stay_text_and_read_back_unchanged(cohort, tmp_path
 
     (report,) = out.glob("group_*.html")
     page = report.read_text()
-    assert ">=SUM(1,2)<" in page and ">&#39;" not in page
+    # One region's own name starts with an apostrophe.
+    assert ">=SUM(1,2)<" in page and page.count(">&#39;") == page.count(">&#39;=d<")
     run(study, out, "group", "--reports-only")
     assert report.read_text() == page
     (tmp_path / "filter.json").write_text('{"connectome": {"desc": "gammaglm"}}')

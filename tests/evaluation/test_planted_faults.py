@@ -1,6 +1,7 @@
 """Each check fires on the fault that it is for, and stays quiet without it."""
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from connharm.methods import method_class
@@ -193,6 +194,26 @@ def test_a_failed_scan_is_an_outlier(reason, change):
         [CLEAN.scans["scan_id"][7], reason]
     ]
     assert CLEAN.scans["scan_id"][7] in one(tables["findings"], topic="failed scans").text
+
+
+@pytest.mark.parametrize("across", [20, 7])
+def test_a_flagged_scan_is_tabled_beside_its_sites_typical_one(across, monkeypatch):
+    monkeypatch.setattr("connharm.evaluation.flagged_scans.MOST_ACROSS", across)
+    cohort = changed(CLEAN, 7, lambda weights: weights / 10)
+    rows = evaluated(cohort, level="none")["flaggedscans"]
+    assert set(rows["scan_id"]) == {CLEAN.scans["scan_id"][7]}
+    cells = [end // (3 if across == 7 else 1) for end in np.triu_indices(20, 1)]
+    assert np.allclose(rows["weight"], pd.Series(cohort.edges[7]).groupby(cells).mean())
+    assert 6 < rows["typical"].sum() / rows["weight"].sum() < 15
+
+
+def test_a_site_effect_in_one_region_ranks_it_first():
+    touches = np.any(np.equal(np.triu_indices(20, 1), 5), axis=0)
+    tables = evaluated(changed(CLEAN, AT_B, lambda weights: weights * (1 + 2 * touches)))
+    before, after = (pick(tables["heldoutnodes"], method=method) for method in ("none", "tried"))
+    first, second = before.nlargest(2, "eta2").itertuples()
+    assert first.node == CLEAN.nodes["label"][5] and first.eta2 > 2 * second.eta2
+    assert max(after["eta2"].max(), before["eta2_floor"].max()) < first.eta2 / 3
 
 
 def test_an_empty_region_is_counted_by_site():

@@ -12,6 +12,7 @@ import pandas as pd
 
 from connharm.bids.derivatives import GroupStore
 from connharm.catalogue import METHODS, desc_label
+from connharm.evaluation.flagged_scans import MOST_ACROSS, MOST_CELLS, MOST_SCANS
 from connharm.evaluation.study import BUDGETS
 from connharm.graph import NEWLIN_MEASURES_RELATIVE
 from connharm.report.group_page import GroupReport
@@ -20,6 +21,10 @@ from connharm.results.schema import SCHEMAS
 from tests import commands
 
 SITES = ("<script>alert(1)</script>", "$x$_\\frac", "北京 01")
+LONG_SITES = [
+    *(f"Massachusetts General Hospital, scanner {n} of the Martinos Center" for n in range(12)),
+    *(f"Oxford_Centre_for_Functional_MRI_Prisma_{n}_with_64_channel_head_coil" for n in "ABCDEFGH"),
+]
 
 
 class Run(NamedTuple):
@@ -77,7 +82,7 @@ def vae_results():
 def enlarged(run, scans=10_000, nodes=456, sites=20):
     """The run's tables for all methods and this cohort, filled with noise, which packs worst."""
     random, budget = np.random.default_rng(0), BUDGETS["full"]
-    names = np.array([f"Hospital of the city number {number}" for number in range(sites)])
+    names = np.array(LONG_SITES[:sites])
     labels = np.array([f"17Networks_LH_Region_{number}" for number in range(nodes)])
     ids = [f"sub-NDARINV{number:08X}_ses-baseline" for number in random.permutation(scans)]
     ends = random.permutation(np.column_stack(np.triu_indices(nodes, 1)))
@@ -101,12 +106,20 @@ def enlarged(run, scans=10_000, nodes=456, sites=20):
         },
         **{name: {"method": keys["method"][1:]} for name in ("summary", "findings")},
     }
+    made_apart = ("graphnodes", "matchedpairs", "flaggedscans", "sweep")
     tables = {
         name: _repeated(rows, keys | special.get(name, {}), random)
         for name, rows in run.tables.items()
-        if len(rows) and name not in ("graphnodes", "matchedpairs") and "model" not in name
+        if len(rows) and name not in made_apart and "model" not in name
     }
-    tables |= _found_everywhere(tables, random)
+    tables |= _found_everywhere(tables, random) | _followed(tables, random)
+    swept = run.tables["sweep"].query("consistency == 0.3 and method == 'hurdle'")
+    tables["sweep"] = pd.concat(
+        swept.assign(consistency=step / 10, column=column)
+        for step in range(1, 9)
+        for column in "abc"
+    )
+    tables["flaggedscans"] = _flagged(tables, nodes, random)
     tables["matchedeffects"]["pairs"] = scans // sites
     pairs = {"scan_a": ids[0::sites], "scan_b": ids[1::sites]}
     tables["matchedpairs"] = pd.DataFrame({"site_a": names[0], "site_b": names[1], **pairs})
@@ -116,6 +129,42 @@ def enlarged(run, scans=10_000, nodes=456, sites=20):
     record["method_settings"] = {"vae": {"preset": "compact", "learning": "joint"}}
     meanings = run.dictionaries | {name: run.dictionaries[like] for name, like in models.items()}
     return Run(record, tables | vae_results(), meanings)
+
+
+def _followed(tables, random):
+    """Everyone has three scans, and half of them change scanner."""
+    scans = tables["scans"]
+    person, visit = np.divmod(scans.groupby("method").cumcount(), 3)
+    rows = scans[["method", "scan_id", "site"]].assign(
+        participant_id=person,
+        time=visit * random.uniform(0.8, 1.2, len(scans)),
+        unit="year",
+        changed_site=person % 2 == 0,
+        group=person % 3,
+        **dict(
+            zip(
+                ("total_weight", "density", "global_efficiency"),
+                random.random((3, len(scans))),
+                strict=True,
+            )
+        ),
+    )
+    moves = tables["covariance"].query("cohort == 'all'")[["method", "site_a", "site_b"]]
+    moves = moves.assign(measure="density", scale="log ratio")
+    changes = moves.reindex(columns=list(SCHEMAS["changes"].columns), fill_value=0.25)
+    return {"trajectories": rows, "changes": changes}
+
+
+def _flagged(tables, nodes, random):
+    """As many pictures as a run makes, of the first scans, which become outliers."""
+    pooled = -(-nodes // MOST_ACROSS)
+    across, scans = -(-nodes // pooled), tables["scans"]
+    chosen = scans["scan_id"][: min(MOST_SCANS, MOST_CELLS // across**2)]
+    scans["outlier"] = pd.Series("density", scans.index).where(scans["scan_id"].isin(chosen))
+    cells = pd.DataFrame(np.transpose(np.triu_indices(across)), columns=["row", "column"])
+    cells = chosen.to_frame().merge(cells, how="cross")
+    weight, typical = random.lognormal(size=(2, len(cells)))
+    return cells.assign(pooled=pooled, weight=weight, typical=typical)
 
 
 def _found_everywhere(tables, random):

@@ -1,16 +1,21 @@
 """The pages in headless Chromium."""
 
+import re
 import shutil
 from io import BytesIO
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 from playwright.sync_api import sync_playwright
 
+from connharm.report.group_page import render_group
 from connharm.report.participant_page import ScanView, render_participant
-from connharm.report.plots.canvas import GREY
-from tests.report.runs import SITES
+from connharm.report.plots.canvas import GREY, WIDTH
+from connharm.runtime.parallel import using
+from tests.commands import QUICK
+from tests.report.runs import LONG_SITES, SITES, group_run
 
 
 @pytest.fixture(scope="module")
@@ -94,19 +99,78 @@ def test_the_participant_page(browser, tmp_path):
     assert not faults
 
 
-def test_a_phone_scrolls_the_figures_and_not_the_page(browser, report, tmp_path):
-    page, _ = opened(browser, report.html, tmp_path / "group.html")
-    page.set_viewport_size({"width": 390, "height": 800})
-    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
-    assert page.locator("img[data-figure=where]").bounding_box()["width"] >= 900
+def test_hovering_over_a_matrix_names_the_edge_that_is_drawn_there(browser, full_run, tmp_path):
+    rows = full_run.tables["edgeeffects"].query("cohort == 'all'").assign(kruskal_h=0.0)
+    rows.loc[rows.index[-3], "kruskal_h"] = 9.0
+    run = full_run.only("sites", "nodes").with_tables(edgeeffects=rows)
+    page, faults = opened(browser, render_group(*run).html, tmp_path / "group.html")
+    figure = page.locator("img[data-figure=edgeeffects]")
+    pixels = np.asarray(Image.open(BytesIO(figure.screenshot())).convert("RGB"), dtype=int)
+    y, x = np.argwhere((np.abs(pixels - (8, 29, 88)) < 3).all(axis=2))[0] + 5
+    figure.hover(position={"x": int(x), "y": int(y)})
+    assert page.locator("#pointer").inner_text() == "{node_a} – {node_b}".format(**rows.iloc[-3])
+    assert not faults
 
-    page.emulate_media(color_scheme="dark")
+
+def participant_page():
+    labels = [f"{name}_{number}" for number in range(20) for name in LONG_SITES]
+    matrix = np.outer(*[np.arange(len(labels)) // 20] * 2) * 1.0
+    scan = ScanView(LONG_SITES[-1], LONG_SITES[-1] * 3, labels, matrix, matrix, matrix, "vae", 1.0)
+    return render_participant(LONG_SITES[-1], [scan], {"--model": LONG_SITES[-1] * 3})
+
+
+@pytest.fixture(scope="module", params=["group", "participant"])
+def long_names(request, browser, tmp_path_factory):
+    is_group = request.param == "group"
+    html = request.getfixturevalue("largest").html if is_group else participant_page()
+    page, faults = opened(browser, html, tmp_path_factory.mktemp("page") / "long.html")
+    yield page
+    page.close()
+    assert not faults
+
+
+def test_a_phone_scrolls_the_figures_and_not_the_page(long_names):
+    page = long_names
+    page.set_viewport_size({"width": 390, "height": 800})
+    page.emulate_media(media="screen", color_scheme="dark")
+    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
     colour = "node => getComputedStyle(node).backgroundColor"
     assert page.locator("body").evaluate(colour) == "rgb(20, 26, 34)"
-    assert page.locator("img[data-figure=where]").evaluate(colour) == "rgb(255, 255, 255)"
 
-    page.set_viewport_size({"width": 700, "height": 800})
-    page.emulate_media(media="print")
+
+def test_print_folds_nothing_and_cuts_nothing_off(long_names):
+    page = long_names
+    # A4, less its margins.
+    page.set_viewport_size({"width": 718, "height": 1000})
+    page.emulate_media(media="print", color_scheme="dark")
     page.evaluate("dispatchEvent(new Event('beforeprint'))")
     assert page.locator("details:not([open])").count() == 0
-    assert page.evaluate("document.documentElement.scrollWidth <= innerWidth")
+    beyond = "nodes => nodes.filter(node => node.getBoundingClientRect().right > 719).length"
+    assert page.eval_on_selector_all("table, img, .rows span", beyond) == 0
+    assert page.locator("body").evaluate("n => getComputedStyle(n).color") == "rgb(28, 36, 48)"
+
+
+def test_no_text_in_a_figure_is_under_ten_pixels_on_a_phone(browser, report, largest, tmp_path):
+    page, _ = opened(browser, report.html, tmp_path / "group.html")
+    page.set_viewport_size({"width": 390, "height": 800})
+    scale = page.locator("img[data-figure=where]").bounding_box()["width"] / (72 * WIDTH)
+    sizes = re.findall(rb"font-size: ([\d.]+)px", b"".join(largest.figures.values()))
+    assert scale * min(map(float, sizes)) >= 10
+
+
+def test_a_flagged_scan_leads_to_its_picture(browser, study, tmp_path):
+    study = shutil.copytree(study, tmp_path / "study")
+    path = min(study.rglob("*_relmat.tsv"))
+    (pd.read_csv(path, sep="\t", index_col=0) * 30).to_csv(path, sep="\t")
+    run = group_run(study, tmp_path / "out", *QUICK)
+    with using(1):
+        html = render_group(*run.only("sites", "nodes", "scans", "flaggedscans", "findings")).html
+    page, faults = opened(browser, html, tmp_path / "group.html")
+    scan = path.name.split("_atlas")[0]
+    page.evaluate("document.querySelectorAll('details').forEach(node => node.open = true)")
+    for link in (page.locator(".findings li", has_text=scan), page.locator("td", has_text=scan)):
+        page.evaluate("location.hash = ''")
+        link.first.locator("a").click()
+        assert page.locator(":target b").inner_text() == scan
+        assert page.locator(":target img").count() == 2
+    assert not faults

@@ -2,23 +2,27 @@
 
 import re
 import warnings
+from html import unescape
 from xml.etree import ElementTree
 
 import matplotlib
-import pytest
 
 from connharm.report.group_page import SECTIONS, render_group
+from connharm.report.plots.labels import told_apart
+from connharm.report.sections.analyses import ASSOCIATIONS_SECTION
+from connharm.report.sections.scorecard import HELD_OUT_SECTION
 from connharm.results.finished_run import Results
 from connharm.runtime.parallel import using
 from connharm.workflows.options import for_command_line
 from tests.commands import model_of
-from tests.report.runs import SITES, enlarged, group_run, text_of, vae_results
+from tests.report.runs import LONG_SITES, SITES, group_run, text_of, vae_results
 
 FIGURES = """summary sitedetection heldoutgraph ages motion scans projection ma mamatched sitemeans
     sitemeansmatched edgeeffects edgeeffectsmatched covariance covariancematched grapheffects
     grapheffectsmatched nodeeffects nodeeffectsmatched matched agecat agecatmatched ageedges
     ageedgesmatched distributions distributionedges distributionlevels brainage
-    brainagepredictions contrast contrastage contrasttime clinical1 where""".split()  # noqa: SIM905
+    brainagepredictions contrast contrastage contrasttime clinical1 where
+    sweep deviations""".split()  # noqa: SIM905
 
 
 def labels_in(svg):
@@ -56,9 +60,11 @@ def test_the_scorecard_shows_the_held_out_table(report, full_run):
 
 def test_raw_data_come_first_in_the_contrast(report):
     headings = [
-        text for text in labels_in(report.figures["contrast.svg"]) if "raw" in text or "+" in text
+        text
+        for text in labels_in(report.figures["contrast.svg"])
+        if "unharm" in text or "+" in text
     ]
-    assert headings == ["raw", "raw + site", "gamma-glm + site", "hurdle + site"]
+    assert headings == ["unharmonized", "unharmonized + site", "gamma-glm + site", "hurdle + site"]
 
 
 def test_names_stay_text_in_figures(report):
@@ -96,7 +102,7 @@ def test_any_check_may_be_missing(full_run):
 
 def test_the_vae_has_its_section(full_run):
     found = render_group(*full_run.only("sites").with_tables(**vae_results()))
-    assert "predicted by the heads" in labels_in(found.figures["vae.svg"])
+    assert "predicted by the VAE" in labels_in(found.figures["vae.svg"])
     for phrase in ("77 pairs from A and B", "5 training runs", "Only two sites were matched."):
         assert phrase in text_of(found.html)
 
@@ -121,8 +127,48 @@ def test_a_saved_model_on_one_site(study, full_run):
     assert "were fitted earlier" in text
 
 
-@pytest.mark.filterwarnings("error::UserWarning")
-def test_the_largest_run_stays_within_eight_megabytes(full_run):
-    found = render_group(*enlarged(full_run))
-    assert set(found.figures) > {f"{name}.svg" for name in FIGURES}
-    assert len(found.html.encode()) < 8_000_000
+def test_the_largest_run_stays_within_eight_megabytes(largest):
+    assert set(largest.figures) > {f"{name}.svg" for name in [*FIGURES, "trajectoriesgroups"]}
+    assert "What the flagged scans look like" in largest.html
+    assert len(largest.html.encode()) < 8_000_000
+
+
+def test_a_long_site_name_has_one_label_in_every_figure_and_shares_it_with_no_other(largest):
+    short = set(told_apart(LONG_SITES))
+    assert len(short) == len(LONG_SITES)
+    for name in ("sitedetection", "ages", "scans", "projection", "motion", "deviations"):
+        assert short <= set(labels_in(largest.figures[f"{name}.svg"]))
+    for name in ("sitemeans", "matched", "covariance", "mamatched"):
+        cut = {text.removeprefix("– ") for text in labels_in(largest.figures[f"{name}.svg"])}
+        cut = {text for text in cut if text.startswith(("Massachusetts", "Oxford"))}
+        assert len(cut) > 1 and cut <= short
+
+
+def test_a_saved_figure_says_what_it_shows(report):
+    texts = {name: labels_in(svg) for name, svg in report.figures.items() if name.endswith("svg")}
+    for name, title in re.findall(r'data-figure="(\w+)"[^>]* alt="([^"]+)"', report.html):
+        assert "Structural connectomes: Desikan, count" in texts[f"{name}.svg"]
+        assert name in ("where", "sweep") or unescape(title) in " ".join(texts[f"{name}.svg"])
+    assert "Cohen’s d: patient minus control" in texts["contrast.svg"]
+    assert "Spearman’s ρ with score" in texts["clinical1.svg"]
+
+
+def test_the_change_between_retests_comes_last_and_is_folded_if_none_is_found(full_run):
+    def charts(q, **tables):
+        run = full_run.with_tables(contrast=full_run.tables["contrast"].assign(q=q), **tables)
+        items = ASSOCIATIONS_SECTION.fill(Results(*run))
+        return [(item.name, item.folded) for item in items if item.kind == "chart"]
+
+    assert charts(0.5)[-2:] == [("clinical1", False), ("contrasttime", True)]
+    assert charts(0.01)[-1] == ("contrasttime", False)
+    followed = charts(0.5, trajectories=full_run.tables["scans"])
+    assert followed[-2:] == [("contrasttime", False), ("clinical1", False)]
+
+
+def test_regions_are_ranked_by_what_is_left(full_run):
+    rows = full_run.tables["heldoutnodes"]
+    rows = rows.assign(eta2=0.01 + 0.3 * (rows["node"] == "region9"), eta2_floor=0.02)
+    items = HELD_OUT_SECTION.fill(Results(*full_run.with_tables(heldoutnodes=rows)))
+    table = next(item for item in items if item.title.endswith("left after gamma-glm"))
+    assert table.rows[0] == ("1", "region9", "31%", "31%", "yes")
+    assert table.rows[1][-1] == "no" and "Regions above that: 1 of" in table.caption

@@ -12,9 +12,9 @@ from scipy import stats
 from connharm.cohort import to_edges, to_matrices
 from connharm.graph import counted_once, graph_measures, is_nodal, measures_of
 from connharm.report.group_page import methods_of, render_group
-from connharm.report.participant_page import MISSING
 from connharm.report.plots.canvas import Canvas
 from connharm.report.plots.matrices import matrix_grids
+from connharm.report.plots.tiles import MISSING
 from connharm.report.sections.edgewise import EDGES_SECTION
 from connharm.results.finished_run import Results
 from tests import commands

@@ -60,7 +60,7 @@ def test_empty_and_binary_matrices(weight):
 
 
 def test_names_stay_text_and_bytes_repeat():
-    assert "<script" not in page(name="<script>")
+    assert page(name="<script>").count("<script") == page().count("<script")
     assert page() == page()
 
 

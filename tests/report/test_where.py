@@ -12,7 +12,8 @@ import pytest
 from connharm.cohort import to_matrices
 from connharm.formats.brainnet import encode_node
 from connharm.report.group_page import methods_of, render_group
-from connharm.report.plots.canvas import export, told_apart
+from connharm.report.plots.canvas import Drawing, export
+from connharm.report.plots.labels import told_apart
 from connharm.report.plots.network import Network, brain_view, connectogram
 from connharm.results.finished_run import Results
 from connharm.results.where import Answer, own_and_partners
@@ -122,7 +123,7 @@ def test_the_methods_text_describes_and_cites_the_tests(demo):
 
 def test_long_names_stay_distinct():
     names = [f"17Networks_Default_mode_{part}_of_the_prefrontal_cortex" for part in range(30)]
-    assert told_apart(names)[7] == "…_mode_7_of_th…"
+    assert told_apart(names)[7] == "17Networks_…mode_7_of_the_…"
     hard = [
         f"{'a' * 20}{one}{'b' * 40}{two}{'c' * 40}{one}{'d' * 20}" for one in "12" for two in "12"
     ]
@@ -139,7 +140,7 @@ def test_a_thousand_nodes_stay_small_and_readable():
     )
     network = Network(nodes, edges, np.arange(1000), "title", "lower", "higher")
     for draw, names in ((connectogram, 60), (brain_view, 20)):
-        svg = export((partial(draw, network=network), "")).svg
+        svg = export(Drawing(partial(draw, network=network))).svg
         assert sum(text.startswith("region ") for text in labels_in(svg)) == names
         assert "The first 300 of 20,000 connections are drawn." in labels_in(svg)
         assert len(svg) < 300_000

@@ -62,7 +62,7 @@ def scorecard(
             scale.across(panel, 3)
             _bars(panel, rows["value"], score.origin, colours, rows[["floor"]], score.decimals)
     if any(score.rows["floor"].notna().any() for scores in groups.values() for score in scores):
-        canvas.key([(NOISE_FLOOR, _MARK)])
+        canvas.key([(NOISE_FLOOR, _MARK)], cut=False)
 
 
 def bar_columns(
@@ -80,18 +80,20 @@ def bar_columns(
     """
     marked = {name: text for name, text in (marks or {}).items() if rows[name].notna().any()}
     names, methods = _lanes_with_values(rows), rows["method"].unique()
-    left = margin_for(names)
+    labels = canvas.labels(names)
+    left, lines = margin_for(labels), 1 + max(text.count("\n") for text in labels)
     scale = _with_room(len(methods), origin, rows[["value", *marked]])
-    panels = canvas.row(method_headings(methods), LINE_HEIGHT * len(names), left, gap=0.12)
+    height = (0.05 + 0.15 * lines) * len(names)
+    panels = canvas.row(method_headings(methods), height, left, gap=0.12)
     for panel, method in zip(panels, methods, strict=True):
         own = rows[rows["method"] == method].set_index("lane").reindex(names)
-        lanes(panel, names, panel is panels[0])
+        lanes(panel, labels, panel is panels[0])
         scale.across(panel, tick_count(len(methods)))
         colours, starred = [method_colour(method)], own.get("starred")
         _bars(panel, own["value"], origin, colours, own[list(marked)], decimals, starred)
-    canvas.axis_label(label, left)
+    canvas.axis_label(label + " (* p < 0.05)" * ("starred" in rows), left)
     if marked:
-        canvas.key(list(zip(marked.values(), (_MARK, _SECOND_MARK), strict=False)))
+        canvas.key(list(zip(marked.values(), (_MARK, _SECOND_MARK), strict=False)), cut=False)
 
 
 def _lanes_with_values(rows: pd.DataFrame) -> list[str]:
@@ -130,13 +132,14 @@ def forest_plot(
     Panels take the colour of their ``method``. A point is hollow unless it is ``filled``.
     """
     names, headings = _lanes_with_values(rows), list(rows["heading"].unique())
-    left, heights = margin_for(names), np.arange(len(names))
+    labels = canvas.labels(names)
+    left, heights = margin_for(labels), np.arange(len(names))
     scale = Scale.over(0, guide, rows[["value", "low", "high"]])
-    panels = canvas.row(headings, LINE_HEIGHT * len(names), left, gap=0.12)
+    panels = canvas.row(headings, LINE_HEIGHT * len(names), left)
     for panel, (_, own) in zip(panels, rows.groupby("heading", sort=False), strict=True):
         colour = method_colour(own["method"].iloc[0])
         own = own.set_index("lane").reindex(names)
-        lanes(panel, names, panel is panels[0])
+        lanes(panel, labels, panel is panels[0])
         scale.across(panel, tick_count(len(headings)))
         panel.axvline(guide, **GUIDE)
         intervals = boxes(own["low"], own["high"], heights, 0.1, facecolor=colour)
@@ -146,7 +149,7 @@ def forest_plot(
             panel.plot(values[chosen], heights[chosen], "o", ms=5, color=colour, mfc=face)
     canvas.axis_label(label, left)
     if filled_means:
-        canvas.key([(filled_means, {"color": INK, "marker": "o", "markersize": 5})])
+        canvas.key([(filled_means, {"color": INK, "marker": "o", "markersize": 5})], cut=False)
 
 
 def paired_histograms(
@@ -168,6 +171,7 @@ def paired_histograms(
         _histograms(panel, own, methods, sites)
         for lane, method in enumerate(methods):
             remark(panel, lane, remarks.get((heading, method), ""))
+    canvas.note("Each number is |Cohen’s d| between the two sites, and * marks p < 0.05.")
     markers = zip(sites, COLOURS, "^v", strict=False)
     canvas.key([(site, {"color": colour, "marker": marker}) for site, colour, marker in markers])
 

@@ -5,12 +5,12 @@ import textwrap
 import threading
 import warnings
 from base64 import b64decode, b64encode
-from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from io import BytesIO
 from math import ceil
-from typing import Any
+from typing import Any, NamedTuple
 
 import matplotlib.style
 import numpy as np
@@ -23,6 +23,7 @@ from matplotlib.transforms import Affine2D
 from PIL import Image
 
 from connharm.catalogue import METHODS
+from connharm.report.plots.labels import printable, told_apart, with_short_names
 from connharm.wording import method_name
 
 Style = dict[str, Any]
@@ -34,6 +35,8 @@ _MARKERS = ("o", "^", "s", "D", "v", "P", "X")
 _DASHES = ("-", (0, (5, 1.5)), (0, (1, 1)), (0, (5, 1, 1, 1)))
 GUIDE: Style = {"color": INK, "linewidth": 0.8, "linestyle": "--"}
 FONT_SIZE = 9
+# No text is smaller: it is 10 pixels high where the page shows a figure at its narrowest.
+SMALL = 7.5
 
 _SETTINGS: dict[Any, Any] = {
     "text.parse_math": False,
@@ -59,7 +62,6 @@ LINE_HEIGHT = 0.2
 RIGHT_MARGIN = 0.12
 # Room above a panel for its heading, and below it for tick labels.
 HEADING, _TICKS = 0.26, 0.24
-_LONGEST_LABEL = 34
 
 # Points are located on a grid with this many cells across the figure.
 CELLS_ACROSS = 640
@@ -99,18 +101,36 @@ class NamedPoints:
     names: np.ndarray
 
 
+class Tiling(NamedTuple):
+    """Where a grid of matrices lies: its corner, from one to the next, and each one's side."""
+
+    left: float
+    top: float
+    step: float
+    side: float
+    columns: int
+    rows: int
+
+
 class Canvas:
     """A figure of fixed width that grows downwards as rows of panels and text are added."""
 
-    def __init__(self) -> None:
+    def __init__(self, sites: Sequence[str] = ()) -> None:
         self.figure = Figure((WIDTH, 1))
         self.named_points: list[NamedPoints] = []
+        self.matrices: list[Tiling] = []
+        pairs = zip(sites, told_apart(sites), strict=True)
+        self._short = {site: short for site, short in pairs if site != short}
         self.depth = 0.04
         # Of the scattered points; everything else is drawn as vectors.
         self.dpi = 240
         self._top = Affine2D()
         self._inches = self._top + self.figure.dpi_scale_trans
         self._boxes: list[tuple[Axes, tuple[float, float, float, float]]] = []
+
+    def labels(self, names: Iterable[str]) -> list[str]:
+        """These names as the figure writes them: short, and still told apart."""
+        return with_short_names(names, self._short)
 
     def panel(self, left: float, top: float, width: float, height: float) -> Axes:
         panel = self.figure.add_axes((0, 0, 1, 1), autoscale_on=False, facecolor="none")
@@ -127,17 +147,15 @@ class Canvas:
     ) -> list[Axes]:
         """Add a panel per heading, side by side, each as wide as one of ``columns``."""
         step = (WIDTH - RIGHT_MARGIN - left + gap) / (columns or len(headings))
-        self.depth += HEADING if any(headings) else 0.08
-        panels = []
-        for position, heading in enumerate(headings):
-            start = left + position * step
-            panels.append(self.panel(start, self.depth, step - gap, height))
-            self.heading(start + (step - gap) / 2, self.depth - 0.07, heading, step - 0.08)
+        self.headings(headings, left + (step - gap) / 2, step)
+        starts = left + step * np.arange(len(headings))
+        panels = [self.panel(start, self.depth, step - gap, height) for start in starts]
         self.depth += height + _TICKS
         return panels
 
     def rows(self, headings: Sequence[str], columns: int, **layout: Any) -> list[Axes]:
         """Add a panel per heading, wrapping after ``columns``."""
+        headings = self.labels(headings)
         chunks = (headings[start : start + columns] for start in range(0, len(headings), columns))
         return [panel for chunk in chunks for panel in self.row(chunk, columns=columns, **layout)]
 
@@ -145,28 +163,38 @@ class Canvas:
         """Write text at inches from the top left corner."""
         self.figure.text(x, -y, text, transform=self._inches, **style)
 
-    def heading(self, x: float, y: float, text: str, room: float) -> None:
-        if text:
-            label = shortened(text)
-            size = min(FONT_SIZE, FONT_SIZE * room / _text_width([label]))
-            self.write(x, y, label, ha="center", size=size)
+    def line(self, points: np.ndarray, **style: Any) -> None:
+        """Draw a line through points in those inches, (points, 2). A missing one breaks it."""
+        self.figure.add_artist(Line2D(points[:, 0], -points[:, 1], transform=self._inches, **style))
+
+    def headings(self, texts: Sequence[str], first: float, step: float) -> None:
+        """Name columns by their middles, in smaller type and then in more lines where needed."""
+        labels, room = list(map(printable, texts)), step - 0.08
+        size = float(np.clip(FONT_SIZE * room / _text_width(labels), SMALL, FONT_SIZE))
+        wrapped = [_wrapped(label, 1.001 * room * FONT_SIZE / size) for label in labels]
+        self.depth += HEADING + 0.13 * (max(map(len, wrapped)) - 1) if any(texts) else 0.08
+        for column, lines in enumerate(wrapped if any(texts) else ()):
+            text = "\n".join(lines)
+            self.write(first + column * step, self.depth - 0.07, text, ha="center", size=size)
 
     def title(self, text: str) -> None:
         """Say in full what the figure shows, so that a saved copy does too."""
-        for line in textwrap.wrap(_printable(text), 95):
+        for line in textwrap.wrap(printable(text), 95):
             self.write(WIDTH / 2, self.depth + 0.17, line, ha="center", size=FONT_SIZE + 1.5)
             self.depth += LINE_HEIGHT + 0.02
 
     def note(self, text: str) -> None:
-        for line in textwrap.wrap(_printable(text), 125):
+        for line in textwrap.wrap(printable(text), 125):
             self.write(WIDTH / 2, self.depth + 0.13, line, ha="center", color=SOFT)
             self.depth += LINE_HEIGHT
 
     def axis_label(self, text: str, left: float) -> None:
         """Name the horizontal axis of the row above."""
         middle = (left + WIDTH - RIGHT_MARGIN) / 2
-        self.write(middle, self.depth + 0.12, _printable(text), ha="center", color=SOFT)
-        self.depth += LINE_HEIGHT + 0.04
+        for line in _wrapped(printable(text), WIDTH - RIGHT_MARGIN - left):
+            self.write(middle, self.depth + 0.12, line, ha="center", color=SOFT)
+            self.depth += LINE_HEIGHT
+        self.depth += 0.04
 
     def side_label(self, text: str, top: float) -> None:
         """Name the vertical axis of the rows from ``top`` down."""
@@ -175,7 +203,8 @@ class Canvas:
 
     def key(self, entries: Sequence[tuple[str, Style]], cut: bool = True) -> None:
         """Add a legend of labels and line styles. Sentences should not be ``cut`` as names are."""
-        labels = [(shortened if cut else _printable)(label) for label, _ in entries]
+        labels = [label for label, _ in entries]
+        labels = self.labels(labels) if cut else list(map(printable, labels))
         room = WIDTH - 2 if cut else WIDTH
         columns = min(len(labels), max(1, int(room / (_text_width(labels) + 0.7))))
         self.figure.legend(
@@ -202,50 +231,28 @@ class Canvas:
             panel.set_position((left / WIDTH, bottom, width / WIDTH, height / depth))
 
 
-def _printable(text: str) -> str:
-    """Control characters would make the SVG invalid."""
-    return "".join(letter if letter.isprintable() else " " for letter in text)
-
-
-def shortened(label: str) -> str:
-    """Cut a long label in the middle, since similar names tend to differ at either end."""
-    half = _LONGEST_LABEL // 2
-    return _printable(
-        label if len(label) <= _LONGEST_LABEL else f"{label[:half]}…{label[1 - half :]}"
-    )
-
-
-def told_apart(labels: Iterable[str]) -> list[str]:
-    """Shorten labels so that they stay distinct: those that would not, to where they differ."""
-    labels = list(labels)
-    cut = [shortened(label) for label in labels]
-    for same in [text for text, count in Counter(cut).items() if count > 1]:
-        places = [at for at, text in enumerate(cut) if text == same]
-        alike = [labels[at] for at in places]
-        start = max(0, _shared_start(alike) - 6)
-        end = max(0, _shared_start([label[::-1] for label in alike]) - 6)
-        for at, label in zip(places, alike, strict=True):
-            cut[at] = shortened(
-                "…" * bool(start) + label[start : len(label) - end] + "…" * bool(end)
-            )
-    counts = Counter(cut)
-    return [text if counts[text] == 1 else f"{text[:-7]} ({at})" for at, text in enumerate(cut, 1)]
-
-
-def _shared_start(texts: Sequence[str]) -> int:
-    columns = enumerate(zip(*texts, strict=False))
-    return next((at for at, letters in columns if len(set(letters)) > 1), min(map(len, texts)))
-
-
 def _text_width(labels: Iterable[str]) -> float:
     """The width of the widest label, in inches."""
+    return max(_points_wide(line) for label in labels for line in label.split("\n")) / 72
+
+
+@lru_cache(maxsize=4096)
+def _points_wide(text: str) -> float:
     font = FontProperties(size=FONT_SIZE)
-    measure = text_to_path.get_text_width_height_descent
-    return max(1, *(measure(label, font, False)[0] for label in labels)) / 72
+    return max(1, text_to_path.get_text_width_height_descent(text, font, False)[0])
+
+
+def _wrapped(text: str, room: float) -> list[str]:
+    """The text in as few lines as are each no wider than this."""
+    letters, lines = len(text), [text]
+    while letters > 1 and _text_width(lines) > room:
+        letters = int(0.9 * letters)
+        lines = textwrap.wrap(text, letters) or [""]
+    return lines
 
 
 def margin_for(labels: Iterable[str]) -> float:
-    return _text_width(map(shortened, labels)) + 0.2
+    return _text_width(labels) + 0.2
 
 
 def method_headings(methods: Iterable[str]) -> list[str]:
@@ -254,29 +261,52 @@ def method_headings(methods: Iterable[str]) -> list[str]:
 
 @dataclass(frozen=True)
 class Picture:
-    """A figure, its height over its width, and its named points as (x, y) cells, (points, 2)."""
+    """A figure, and what the page needs to know of the part below its title.
+
+    That is its height over its width, its matrices in shares of the width, and its named points
+    as (x, y) cells, (points, 2).
+    """
 
     svg: bytes
     aspect: float
+    matrices: list[list[float]]
     cells: np.ndarray
     names: np.ndarray
 
 
-def export(task: tuple[Callable[[Canvas], None], str]) -> Picture:
-    """Draw a figure, and stamp it with the sample that it shows, so that no copy loses that."""
-    draw, stamp = task
+class Drawing(NamedTuple):
+    """How to draw a figure, what no saved copy of it may lose, and all sites of its study."""
+
+    draw: Callable[[Canvas], None]
+    title: str = ""
+    study: str = ""
+    sample: str = ""
+    sites: Sequence[str] = ()
+
+
+def export(drawing: Drawing) -> Picture:
     with _drawing, matplotlib.style.context(["default", _SETTINGS]), warnings.catch_warnings():
         # Text stays text, so the viewer's own fonts supply what matplotlib's lack.
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
-        canvas = Canvas()
-        draw(canvas)
-        canvas.write(0.03, canvas.depth - 0.08, stamp, size=FONT_SIZE - 1.5, color=SOFT)
+        canvas = Canvas(drawing.sites)
+        canvas.title(drawing.title)
+        canvas.note(drawing.study)
+        top = canvas.depth = canvas.depth + 0.04
+        canvas.depth += 0.04
+        drawing.draw(canvas)
+        canvas.write(0.03, canvas.depth - 0.08, drawing.sample, size=SMALL, color=SOFT)
         canvas.finish()
         buffer = BytesIO()
         canvas.figure.savefig(buffer, format="svg", dpi=canvas.dpi, metadata={"Date": None})
     svg = _LARGE_IMAGE.sub(_with_palette, buffer.getvalue())
     svg = _SHAPE.sub(lambda tag: _PLACES.sub(_rounded, tag[0]), svg)
-    return Picture(svg, canvas.figure.get_figheight() / WIDTH, *_named_cells(canvas))
+    units = (WIDTH, WIDTH, WIDTH, WIDTH, 1, 1)
+    matrices = [
+        np.divide(grid._replace(top=grid.top - top), units).round(5).tolist()
+        for grid in canvas.matrices
+    ]
+    aspect = (canvas.figure.get_figheight() - top) / WIDTH
+    return Picture(svg, aspect, matrices, *_named_cells(canvas, top))
 
 
 def _rounded(places: re.Match[bytes]) -> bytes:
@@ -291,7 +321,7 @@ def _with_palette(image: re.Match[bytes]) -> bytes:
     return b64encode(buffer.getvalue())
 
 
-def _named_cells(canvas: Canvas) -> tuple[np.ndarray, np.ndarray]:
+def _named_cells(canvas: Canvas, top: float) -> tuple[np.ndarray, np.ndarray]:
     """Name the topmost point of each cell, or in a crowd, of each block of cells.
 
     That bounds the page's size, and a point that stands apart always keeps its name.
@@ -299,6 +329,7 @@ def _named_cells(canvas: Canvas) -> tuple[np.ndarray, np.ndarray]:
     if not canvas.named_points:
         return np.empty((0, 2), int), np.empty(0, object)
     places = np.concatenate([_places(points) for points in canvas.named_points])[::-1]
+    places[:, 1] -= top * CELLS_ACROSS / WIDTH
     names = np.concatenate([points.names for points in canvas.named_points])[::-1]
     known = np.isfinite(places).all(axis=1)
     cells, block = places[known].astype(int), 1

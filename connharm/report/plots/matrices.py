@@ -12,17 +12,19 @@ from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 
 from connharm.report.plots.canvas import (
-    HEADING,
+    FONT_SIZE,
+    GREY,
     LINE,
     LINE_HEIGHT,
-    RIGHT_MARGIN,
+    SMALL,
     SOFT,
     WIDTH,
     Canvas,
+    Tiling,
     margin_for,
-    shortened,
 )
-from connharm.report.plots.scales import tick_label
+from connharm.report.plots.labels import told_apart
+from connharm.report.plots.scales import spread, tick_label
 
 _LARGEST_TILE = 2.1
 _CELLS_PER_INCH = 80
@@ -30,8 +32,11 @@ _MOST_CELLS = 200_000
 # Few shades compress well, and the eye tells no more apart.
 _SHADES = 31
 _GAP = 0.06
+_NAME_HEIGHT, _LEADER = 0.115, 0.2
 _MISSING = (110, 110, 110, 255)
-SHARED_CELLS = "Where edges share a pixel, it shows the most extreme."
+SHARED_CELLS = (
+    "Hover over a matrix to name the regions. Where edges share a pixel, it shows the most extreme."
+)
 
 
 @dataclass(frozen=True)
@@ -44,12 +49,16 @@ class MatrixGrid:
     """
 
     edges: pd.DataFrame
-    nodes: int
+    regions: Sequence[str]
     label: str
     signed: bool = False
     remarks: Mapping[str, str] = field(default_factory=dict)
     marks_missing: bool = False
     linear: bool = False
+
+    @property
+    def nodes(self) -> int:
+        return len(self.regions)
 
     @cached_property
     def rows(self) -> list[str]:
@@ -68,6 +77,14 @@ class MatrixGrid:
         shares = values / self.reach
         return shares if self.linear else np.sign(shares) * np.sqrt(np.abs(shares))
 
+    def squares_by_region(self) -> np.ndarray:
+        """The sum of the squared values on each region's edges, (rows, regions)."""
+        start = self.nodes * pd.Index(self.rows).get_indexer(self.edges["row"])
+        squares = np.nan_to_num(self.edges["value"].to_numpy(float)) ** 2
+        size = self.nodes * len(self.rows)
+        first, second = (np.bincount(start + self.edges[end], squares, size) for end in "ab")
+        return (first + second).reshape(-1, self.nodes)
+
     def widest(self) -> MatrixGrid:
         """Swap rows and columns if that fits the page's width better."""
         if len(self.rows) <= len(self.columns):
@@ -76,36 +93,67 @@ class MatrixGrid:
 
 
 def matrix_grids(canvas: Canvas, grids: Sequence[MatrixGrid]) -> None:
-    """Draw each grid with its own colour bar: side by side if they fit, and else stacked."""
-    top, share = canvas.depth, WIDTH / len(grids)
-    abreast = all(len(grid.columns) * _LARGEST_TILE < share for grid in grids)
-    for place, grid in enumerate(grids):
-        if abreast:
-            canvas.depth = top
-        _grid(canvas, grid, *((place * share, share) if abreast else (0, WIDTH)))
+    """Draw each grid with its own colour bar, and with names of regions at its right."""
+    names = np.array(told_apart(grids[0].regions))
+    are_all_named = [_grid(canvas, grid, names) for grid in grids]
+    which = (
+        "Rows and columns are the regions, in the same order."
+        if all(are_all_named)
+        else f"Rows and columns are the {len(names):,} regions. Those with the strongest colours "
+        "in each line of matrices are named."
+    )
+    canvas.note(which)
 
 
-def _grid(canvas: Canvas, grid: MatrixGrid, start: float, room: float) -> None:
-    margin = margin_for(grid.rows)
-    step = min(_LARGEST_TILE, (room - RIGHT_MARGIN - margin) / len(grid.columns))
+def _grid(canvas: Canvas, grid: MatrixGrid, names: np.ndarray) -> bool:
+    """Draw the grid, and say whether there was room for every name."""
+    labels = canvas.labels(grid.rows)
+    beside = _LEADER + margin_for(sorted(names, key=len)[-5:]) * SMALL / FONT_SIZE
+    margin = margin_for(labels)
+    step = min(_LARGEST_TILE, (WIDTH - margin - beside) / len(grid.columns))
     width, height = step * len(grid.columns), step * len(grid.rows)
-    left, middle = start + max(margin, (room - width) / 2), step / (1 + _GAP) / 2
-    top = _headings(canvas, grid.columns, left + middle, step)
     finest = min(step * _CELLS_PER_INCH, np.sqrt(_MOST_CELLS / len(grid.rows) / len(grid.columns)))
-    _paint(canvas.panel(left, top, width, height), grid, min(grid.nodes, int(finest)))
-    for row, label in enumerate(grid.rows):
-        canvas.write(
-            left - 0.08, top + row * step + middle, shortened(label), ha="right", va="center"
-        )
-    canvas.depth = top + height + (LINE_HEIGHT - 0.04 if grid.remarks else 0)
-    for label, remark in grid.remarks.items():
-        x = left + grid.columns.index(label) * step + middle
-        canvas.write(x, top + height - step + 2 * middle + 0.15, remark, ha="center")
-    _colour_bar(canvas, grid, left + width / 2)
-
-
-def _paint(panel: Axes, grid: MatrixGrid, cells: int) -> None:
+    cells = min(grid.nodes, int(finest))
     pitch = cells + max(1, round(_GAP * cells))
+    side = step * cells / pitch
+    left = float(np.clip((WIDTH - width) / 2, margin, max(margin, WIDTH - beside - width)))
+    _headings(canvas, canvas.labels(grid.columns), left + side / 2, step)
+    tiling = Tiling(left, canvas.depth, step, side, len(grid.columns), len(grid.rows))
+    canvas.matrices.append(tiling)
+    _paint(canvas.panel(left, tiling.top, width, height), grid, cells, pitch)
+    for row, label in enumerate(labels):
+        canvas.write(
+            left - 0.08, tiling.top + row * step + side / 2, label, ha="right", va="center"
+        )
+    most = max(1, int(side / _NAME_HEIGHT))
+    _name_regions(canvas, grid, tiling, names, most)
+    canvas.depth += height + (LINE_HEIGHT - 0.04 if grid.remarks else 0)
+    for label, remark in grid.remarks.items():
+        x = left + grid.columns.index(label) * step + side / 2
+        canvas.write(x, tiling.top + height - step + side + 0.15, remark, ha="center", size=SMALL)
+    _colour_bar(canvas, grid, left + width / 2)
+    return most >= grid.nodes
+
+
+def _name_regions(
+    canvas: Canvas, grid: MatrixGrid, tiling: Tiling, names: np.ndarray, most: int
+) -> None:
+    """Name the regions with the largest squared values, each by a line to its row."""
+    right, leaders = tiling.left + (tiling.columns - 1) * tiling.step + tiling.side, []
+    for row, sums in enumerate(grid.squares_by_region()):
+        named = np.argsort(-sums, kind="stable")[:most]
+        named = named if most >= grid.nodes else named[sums[named] > 0]
+        top, heights = tiling.top + row * tiling.step, (named + 0.5) / grid.nodes * tiling.side
+        places = spread(heights, _NAME_HEIGHT, tiling.side) if len(named) else heights
+        for name, height, place in zip(names[named], top + heights, top + places, strict=True):
+            canvas.write(right + _LEADER + 0.03, place, name, va="center_baseline", size=SMALL)
+            leaders += [(right, height), (right + 0.04, height), (right + _LEADER, place)]
+            leaders.append((np.nan, np.nan))
+    if leaders:
+        canvas.line(np.array(leaders), color=GREY, linewidth=0.6)
+
+
+def _paint(panel: Axes, grid: MatrixGrid, cells: int, pitch: int) -> None:
     image = _colours(grid.on_scale(_mosaic(grid, cells, pitch)), grid.signed)
     if grid.marks_missing:
         for place in _places(grid, grid.edges[grid.edges["value"].isna()], cells, pitch):
@@ -121,18 +169,16 @@ def _paint(panel: Axes, grid: MatrixGrid, cells: int) -> None:
     panel.add_collection(outline, autolim=False)
 
 
-def _headings(canvas: Canvas, labels: Sequence[str], first: float, step: float) -> float:
-    """Name the columns, upright where they are narrow, and return the depth below the names."""
+def _headings(canvas: Canvas, labels: Sequence[str], first: float, step: float) -> None:
+    """Name the columns, upright where they are narrow."""
     length = margin_for(labels)
-    upright = length - 0.2 > 1.25 * step
-    top = canvas.depth + (length if upright else HEADING)
+    if length - 0.2 <= 1.1 * step:
+        canvas.headings(labels, first, step)
+        return
+    canvas.depth += length
     for column, label in enumerate(labels):
-        x, y = first + column * step, top - 0.07
-        if upright:
-            canvas.write(x, y, shortened(label), rotation=90, rotation_mode="anchor", va="center")
-        else:
-            canvas.heading(x, y, label, step - 0.08)
-    return top
+        x, y = first + column * step, canvas.depth - 0.07
+        canvas.write(x, y, label, rotation=90, rotation_mode="anchor", va="center")
 
 
 def _places(grid: MatrixGrid, edges: pd.DataFrame, cells: int, pitch: int) -> list[tuple]:

@@ -10,7 +10,6 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.patches import PathPatch
 from matplotlib.path import Path
-from scipy.optimize import isotonic_regression
 
 from connharm.cohort import COORDINATES
 from connharm.report.plots.canvas import (
@@ -19,6 +18,7 @@ from connharm.report.plots.canvas import (
     GREY,
     INK,
     LINE,
+    SMALL,
     SOFT,
     WASH,
     WIDTH,
@@ -26,8 +26,9 @@ from connharm.report.plots.canvas import (
     NamedPoints,
     Style,
     margin_for,
-    told_apart,
 )
+from connharm.report.plots.labels import told_apart
+from connharm.report.plots.scales import spread
 
 LOWER, HIGHER = COLOURS[0], COLOURS[5]
 # More lines than this merge into a blot.
@@ -181,7 +182,7 @@ def connectogram(canvas: Canvas, network: Network) -> None:
     _strokes(panel, bars[reached], color=GREY, lw=min(5, 0.7 * pitch))
     _regions(panel, network, radius * outward, True, min(3.5, 0.6 * pitch))
 
-    places = angles if len(named) == count else _spread(angles[named], _LABEL_PITCH / rim)
+    places = angles if len(named) == count else spread(angles[named], _LABEL_PITCH / rim, 2 * np.pi)
     for node, place in zip(named, places, strict=True):
         style = {"weight": "bold"} if network.filled[node] else {"color": SOFT}
         _radial_label(panel, network.names[node], place, rim, style)
@@ -218,15 +219,6 @@ def _directions(angles: np.ndarray) -> np.ndarray:
     return np.column_stack([np.sin(angles), np.cos(angles)])
 
 
-def _spread(angles: np.ndarray, least: float) -> np.ndarray:
-    """The nearest angles, in the same order, that lie at least this far apart."""
-    order, steps = np.argsort(angles), least * np.arange(len(angles))
-    slack = isotonic_regression(angles[order] - steps).x
-    spread = np.empty(len(angles))
-    spread[order] = slack.clip(least / 2, 2 * np.pi - least * (len(angles) - 0.5)) + steps
-    return spread
-
-
 def _radial_label(panel: Axes, text: str, angle: float, radius: float, style: Style) -> None:
     on_right = angle < np.pi
     panel.text(
@@ -237,7 +229,7 @@ def _radial_label(panel: Axes, text: str, angle: float, radius: float, style: St
         rotation_mode="anchor",
         ha="left" if on_right else "right",
         va="center",
-        size=FONT_SIZE - 1.5,
+        size=SMALL,
         **style,
     )
 
@@ -317,7 +309,7 @@ def _project(
     colours = _colours(network.values[nodes], SOFT)
     panel.scatter(discs[:, 0], discs[:, 1], 13**2, colours, edgecolors="white", lw=0.6, zorder=4)
     for number, (x, y) in zip(visible + 1, discs, strict=True):
-        look: Style = {"color": "white", "size": FONT_SIZE - 2, "weight": "bold", "zorder": 5}
+        look: Style = {"color": "white", "size": SMALL, "weight": "bold", "zorder": 5}
         panel.text(x, y, str(number), ha="center", va="center_baseline", **look)
 
 

@@ -9,8 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 from matplotlib.ticker import MaxNLocator, NullLocator
 from matplotlib.transforms import ScaledTranslation
+from scipy.optimize import isotonic_regression
 
-from connharm.report.plots.canvas import FONT_SIZE, WASH, shortened
+from connharm.report.plots.canvas import FONT_SIZE, WASH
 
 _PADDING = 0.04
 # Beyond this ratio, a linear axis would squeeze most values into a corner.
@@ -78,6 +79,15 @@ def tick_label(value: float) -> str:
     return f"{value:zg}".replace("e-0", "e-").replace("-", "−")
 
 
+def spread(places: np.ndarray, least: float, end: float) -> np.ndarray:
+    """The nearest places between 0 and ``end``, in the same order, at least this far apart."""
+    order, steps = np.argsort(places), least * np.arange(len(places))
+    slack = isotonic_regression(places[order] - steps).x
+    found = np.empty(len(places))
+    found[order] = slack.clip(least / 2, end - least * (len(places) - 0.5)) + steps
+    return found
+
+
 def lanes(panel: Axes, labels: Sequence[str], labelled: bool) -> None:
     """Give the panel a horizontal lane per label, at heights 0, 1, 2 from the top."""
     panel.set_yticks([])
@@ -89,7 +99,7 @@ def lanes(panel: Axes, labels: Sequence[str], labelled: bool) -> None:
     panel.add_collection(stripes, autolim=False)
     beside = along + ScaledTranslation(-0.08, 0, panel.figure.dpi_scale_trans)
     for lane, label in enumerate(labels if labelled else ()):
-        panel.text(0, lane, shortened(label), ha="right", va="center", transform=beside)
+        panel.text(0, lane, label, ha="right", va="center", transform=beside)
 
 
 def remark(panel: Axes, lane: int, text: str) -> None:

@@ -42,7 +42,8 @@ def strips(
     over. Points that are ``flagged`` are crosses, and a lane's ``remark`` is written beside it.
     """
     names, methods = list(rows["lane"].unique()), rows["method"].unique()
-    left, lane_height = margin_for(names), float(np.clip(1.5 / len(names), 0.17, 0.3))
+    labels = canvas.labels(names)
+    left, lane_height = margin_for(labels), float(np.clip(1.5 / len(names), 0.17, 0.3))
     jitter = np.random.default_rng(0).uniform(-0.33, 0.33, len(rows))
     rows = rows.assign(y=pd.Index(names).get_indexer(rows["lane"]) + jitter)
     dots = _dots(canvas, len(rows), room=2)
@@ -52,7 +53,7 @@ def strips(
         headings = method_headings(methods) if headed else [""]
         panels = canvas.row(headings, lane_height * len(names), left, gap=0.14)
         for panel, (method, own) in zip(panels, rows.groupby("method", sort=False), strict=True):
-            lanes(panel, names, panel is panels[0])
+            lanes(panel, labels, panel is panels[0])
             scale.across(panel, tick_count(len(methods)))
             style = dots | {"color": method_colour(method)}
             _strip(canvas, panel, own.assign(x=own[column]), names, style)

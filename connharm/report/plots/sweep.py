@@ -5,7 +5,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.colors import to_rgba
 
-from connharm.report.plots.canvas import FONT_SIZE, INK, LINE_HEIGHT, Canvas, Style, margin_for
+from connharm.report.plots.canvas import INK, LINE_HEIGHT, SMALL, Canvas, Style, margin_for
 from connharm.report.plots.network import HIGHER, LOWER
 from connharm.report.plots.scales import boxes, lanes
 
@@ -23,12 +23,13 @@ def sweep_grid(
     """
     canvas.title(title)
     names, steps = list(cells["lane"].unique()), np.unique(cells["consistency"])
-    headings, left = list(cells["heading"].unique()), margin_for(names)
+    headings, labels = list(cells["heading"].unique()), canvas.labels(names)
+    left = margin_for(labels)
     columns = min(len(headings), max(1, _CELLS_ACROSS // len(steps)), 4)
     panels = canvas.rows(headings, columns, height=LINE_HEIGHT * len(names), left=left)
     for place, (_, rows) in enumerate(cells.groupby("heading", sort=False)):
         panel = panels[place]
-        lanes(panel, names, labelled=place % columns == 0)
+        lanes(panel, labels, labelled=place % columns == 0)
         panel.set_xticks(range(len(steps)), [f"{step:g}" for step in steps])
         panel.set_xlim(-0.5, len(steps) - 0.5)
         panel.get_xticklabels()[np.searchsorted(steps, own)].set(weight="bold", color=INK)
@@ -61,4 +62,4 @@ def _cells(panel: Axes, rows: pd.DataFrame, x: np.ndarray, y: np.ndarray) -> Non
     panel.add_collection(boxes(x - 0.47, x + 0.47, y, 0.9, facecolor=colours), autolim=False)
     for at, lane, text, found in zip(x, y, rows["text"], rows["found"], strict=True):
         style: Style = {"color": "white", "weight": "bold"} if found else {}
-        panel.text(at, lane, text, ha="center", va="center_baseline", size=FONT_SIZE - 1.5, **style)
+        panel.text(at, lane, text, ha="center", va="center_baseline", size=SMALL, **style)

@@ -13,6 +13,7 @@ from connharm.report.sections.items import (
     Item,
     Remark,
     Section,
+    groups_compared,
     interval,
     listing,
     measure_title,
@@ -20,13 +21,13 @@ from connharm.report.sections.items import (
 from connharm.results.finished_run import Results
 from connharm.results.table import HELD_OUT, IN_FIT, SAVED_MODEL, UNHARMONIZED
 from connharm.stats import SIGNIFICANCE
-from connharm.wording import fixed, p_value
+from connharm.wording import covariates_in_words, fixed, method_name, p_value, term_in_words
 
 _PUBLISHED, _ELSEWHERE = "published", "all other sites"
 _PROTOCOLS = {
     "leak-free": (
         HELD_OUT,
-        "The harmonizer was fitted without the test people, and was told only their site.",
+        "The method was fitted without the test people, and was told only their site.",
     ),
     "saved-model": (
         SAVED_MODEL,
@@ -34,14 +35,14 @@ _PROTOCOLS = {
     ),
     _PUBLISHED: (
         IN_FIT,
-        "As in Shen et al., the harmonizer was fitted on everyone and told their ages, so the "
+        "As in Shen et al., the method was fitted on everyone and told their ages, so the "
         "answer can leak into the features. Do not quote these errors as predictive accuracy.",
     ),
 }
 
 _GOOD_ESTIMATES = (
     "Estimates that agree once site is in the model. One that stands out only without it "
-    "is probably site’s. A method is not better for giving more filled points."
+    "probably comes from site. A method is not better for giving more filled points."
 )
 _MOST_SCORES = 4
 
@@ -70,7 +71,9 @@ def _age_errors(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
         "Error of the predicted age",
         protocol,
         "Errors at the other sites that fall to the training site’s, and stay short of both marks.",
-        partial(bar_columns, rows=bars, label="Mean absolute error", marks=marks),
+        partial(
+            bar_columns, rows=bars, label="Mean absolute error of the predicted age", marks=marks
+        ),
         sample,
     )
 
@@ -123,12 +126,12 @@ def _errors_by_protocol(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
                 "method": "Method",
                 "tested_on": "Tested on",
                 "people": "People",
-                "mae": "MAE (95% interval)",
+                "mae": "Mean absolute error (95% interval)",
                 "mae_change": "Change from unharmonized",
-                "rmse": ("RMSE", fixed),
-                "bias": ("Bias", fixed),
-                "r": ("r", fixed),
-                "mean_mae": ("MAE of guessing", fixed),
+                "rmse": ("Root mean square error", fixed),
+                "bias": ("Predicted minus true", fixed),
+                "r": ("Correlation with age", fixed),
+                "mean_mae": ("Error of guessing", fixed),
             },
             folded=True,
         )
@@ -138,7 +141,8 @@ def _errors_by_protocol(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
 BRAIN_AGE_SECTION = Section(
     "brainage",
     "Brain age",
-    "PCA and support vector regression learn age from half of one site. They are tested on its "
+    "A model (support vector regression on principal components) learns age from half of one "
+    "site. It is tested on that site’s "
     "other half, and on every other site.",
     [
         ("brainage", _age_errors),
@@ -149,7 +153,7 @@ BRAIN_AGE_SECTION = Section(
 
 
 def _labelled(rows: pd.DataFrame) -> pd.DataFrame:
-    data = rows["method"].replace(UNHARMONIZED, "raw")
+    data = rows["method"].map(method_name)
     heading = data.mask(rows["adjustment"] == "site", data + " + site")
     return rows.assign(heading=heading, lane=rows["measure"].map(measure_title))
 
@@ -160,12 +164,12 @@ def _estimates(
     names = {effect: "value", f"{effect}_low": "low", f"{effect}_high": "high"}
     points = rows.rename(columns=names).assign(filled=rows["q"] < SIGNIFICANCE)
     last = rows.iloc[-1]
-    among = "" if last["subset"] == "all" else f" Only scans with {last['subset']} are used."
+    among = "" if last["subset"] == "all" else f", in scans with {last['subset']}"
     return Chart(
         name,
-        title,
-        f"{caption} Lines are 95% intervals. With site, the covariates are "
-        f"{last['covariates']}.{among}",
+        title + among,
+        f"{caption} Lines are 95% intervals. With “+ site”, the tests allow for "
+        f"{covariates_in_words(last['covariates'])}.",
         _GOOD_ESTIMATES,
         partial(
             forest_plot, rows=points, label=label, filled_means="false discovery rate below 0.05"
@@ -173,9 +177,15 @@ def _estimates(
     )
 
 
-def _contrast(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
-    rows, first = _labelled(rows), rows.iloc[0]
-    groups = f"{first['case']} minus {first['control']}"
+def _of_retests(results: Results, rows: pd.DataFrame) -> pd.Series:
+    """Mark the tests of change over time, if nobody was followed up but only scanned again."""
+    return (rows["term"] == "group:time") & (not results.has("trajectories"))
+
+
+def _group_charts(results: Results, rows: pd.DataFrame) -> Iterator[Chart]:
+    if rows.empty:
+        return
+    rows, groups = _labelled(rows), groups_compared(rows.iloc[0])
     terms = {
         "group": ("contrast", f"Group difference: {groups}", "Cohen’s d"),
         "group:age": (
@@ -194,21 +204,36 @@ def _contrast(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
             caption += ", each compared with themselves"
         elif results.has("trajectories"):
             caption += ", at their first scans"
-        yield _estimates(name, title, f"{caption}.", own, "d", label)
+        yield _estimates(name, title, f"{caption}.", own, "d", f"{label}: {groups}")
+
+
+def _retests(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
+    rows = rows[_of_retests(results, rows)]
+    for chart in _group_charts(results, rows):
+        is_found = (rows["q"][rows["adjustment"] == "site"] < SIGNIFICANCE).any()
+        caption = f"{chart.caption} The repeated scans look like retests, with no change expected."
+        title = chart.title + " (none found)" * (not is_found)
+        yield replace(chart, title=title, caption=caption, folded=not is_found)
+
+
+def _contrast(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
+    yield from _group_charts(results, rows[~_of_retests(results, rows)])
+    rows = _labelled(rows)
     yield listing(
         results,
         "contrast",
         rows.assign(d=interval(rows, "d")).sort_values("q", kind="stable"),
         "Every group test, strongest first",
-        "q is the false discovery rate over the measures of one panel.",
+        f"Each is {groups_compared(rows.iloc[0])}. The false discovery rate allows for all "
+        "measures of one panel.",
         {
-            "term": "Term",
+            "term": ("Effect of", term_in_words),
             "lane": "Measure",
             "heading": "Data",
             "estimate": "Estimate",
             "d": "d (95% interval)",
             "p": ("p", p_value),
-            "q": ("q", p_value),
+            "q": ("False discovery rate", p_value),
         },
         folded=True,
     )
@@ -220,7 +245,12 @@ def _clinical(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
     for place, (score, own) in enumerate(scores[:_MOST_SCORES], start=1):
         caption = f"Partial Spearman correlations in {own['people'].max():,.0f} people."
         yield _estimates(
-            f"clinical{place}", f"Correlation with {score}", caption, own, "rho", "Spearman’s ρ"
+            f"clinical{place}",
+            f"Correlation with {score}",
+            caption,
+            own,
+            "rho",
+            f"Spearman’s ρ with {score}",
         )
     drawn = (
         f" The first {_MOST_SCORES} scores are drawn above." if len(scores) > _MOST_SCORES else ""
@@ -230,7 +260,7 @@ def _clinical(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
         "clinical",
         rows.assign(rho=interval(rows, "rho")).sort_values("q", kind="stable"),
         "Every clinical correlation, strongest first",
-        f"q is the false discovery rate over all scores and measures of the same data.{drawn}",
+        f"The false discovery rate allows for all scores and measures of the same data.{drawn}",
         {
             "column": "Score",
             "lane": "Measure",
@@ -238,7 +268,7 @@ def _clinical(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
             "people": "People",
             "rho": "ρ (95% interval)",
             "p": ("p", p_value),
-            "q": ("q", p_value),
+            "q": ("False discovery rate", p_value),
         },
         folded=True,
     )
@@ -247,7 +277,8 @@ def _clinical(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
 ASSOCIATIONS_SECTION = Section(
     "associations",
     "Groups and scores",
-    "Each test is made on the raw data, on the raw data with site in the model, and on harmonized "
-    "data. Site stays in the model there too, since leaving it out inflates false positives.",
-    [("contrast", _contrast), ("clinical", _clinical)],
+    "Each test is made on the unharmonized data, without and with site in the model (“+ site”), "
+    "and on harmonized data. Site stays in the model there too, since leaving it out gives more "
+    "false findings.",
+    [("contrast", _contrast), ("clinical", _clinical), ("contrast", _retests)],
 )

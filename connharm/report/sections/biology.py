@@ -8,7 +8,7 @@ import pandas as pd
 from connharm.report.plots.canvas import GUIDE, method_line
 from connharm.report.plots.matrices import SHARED_CELLS, MatrixGrid, matrix_grids
 from connharm.report.plots.scatter import curves
-from connharm.report.sections.items import Chart, Item, Section, listing, pair_names
+from connharm.report.sections.items import Chart, Item, Section, listing, pair_names, region_names
 from connharm.results.finished_run import Results
 from connharm.results.table import UNHARMONIZED
 from connharm.stats import SIGNIFICANCE
@@ -44,14 +44,15 @@ def _concordance(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
     yield Chart(
         "agecat",
         "Do the same edges lead in their association with age?",
-        "Concordance at the top: of the K edges most correlated with age, the share that were so "
-        "before. The pooled panel compares with the unharmonized correlations within sites.",
+        "Of the K edges that are most correlated with age, the share that were so before "
+        "(concordance at the top). The pooled panel compares with the unharmonized correlations "
+        "within sites.",
         "Curves near 1. Within a site, a method that only rescales gets that by construction.",
         partial(
             curves,
             rows=lines,
             styles={**styles, "chance": GUIDE},
-            labels=("K, the number of top edges", "Concordance"),
+            labels=("K, the number of top edges", "Share that led before too"),
         ),
     )
 
@@ -66,7 +67,12 @@ def _age_edges(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
         column=("change: " + rows["method"]).mask(is_raw, "ρ, unharmonized"),
         value=rows["change"].mask(is_raw, rows["rho"].where(rows["p"] < SIGNIFICANCE)),
     )
-    grid = MatrixGrid(cells, results.run["nodes"], "Spearman’s ρ with age, or its change", True)
+    grid = MatrixGrid(
+        cells,
+        region_names(results),
+        "Spearman’s ρ with age, or its change (after minus before)",
+        True,
+    )
     yield Chart(
         "ageedges",
         "Each edge’s correlation with age, and how it changed",
@@ -84,7 +90,8 @@ def _age(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
         "age",
         _compared(rows),
         "Age associations that survive",
-        "The true positive rate, at p < 0.05. Where age has little effect, most of these edges "
+        "The edges that went with age at p < 0.05 before, and the share that still do. Where age "
+        "has little effect, most of these edges "
         "are significant by chance, and come and go with any small change.",
         {
             "method": "Method",
@@ -95,7 +102,7 @@ def _age(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
             "negative": "Fell with age",
             "tpr_negative": ("Still do", percent),
             "significant": "Significant now",
-            "agreement": ("Agreement of ρ", fixed),
+            "agreement": ("Correlation of ρ, before and after", fixed),
         },
     )
 
@@ -144,12 +151,13 @@ def _retest(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
         "retest",
         results.by_site(rows, within_methods=False),
         "Are rescanned people still recognisable?",
-        "Identification should stay as high as it was, and own scans far more alike than others’.",
+        "A scan is recognised if the scan most like it is the same person’s. That should stay as "
+        "common as it was, and own scans far more alike than others’.",
         {
             "site": "Site",
             "method": "Method",
             "people": "People",
-            "identified": ("Identified", percent),
+            "identified": ("Recognised", percent),
             "own_similarity": ("Similarity to own scans", fixed),
             "other_similarity": ("To others’", fixed),
             "difference": ("Difference between sessions", percent),
@@ -162,9 +170,9 @@ def _travellers(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
         results,
         "travellers",
         _by_pair(rows),
-        "Do travelling subjects agree across sites?",
+        "Do people who were scanned at two sites look the same at both?",
         "The difference should fall towards that between sessions at one site, the ratio should "
-        "near 1, and the ICC should rise.",
+        "near 1, and the agreement (intraclass correlation, ICC) should rise.",
         {
             "sites": "Sites",
             "method": "Method",
@@ -172,7 +180,7 @@ def _travellers(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
             "difference": ("Difference", percent),
             "total_ratio": (f"Ratio of total {'absolute ' * results.kind.is_signed}weight", fixed),
             "icc": ("ICC", fixed),
-            "identified": ("Identified", percent),
+            "identified": ("Recognised", percent),
         },
     )
 
@@ -180,7 +188,8 @@ def _travellers(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
 BIOLOGY_SECTION = Section(
     "biology",
     "Biology",
-    "A constant output has no site effect either, so what tells people apart must stay.",
+    "A method could remove site effects by making all scans alike. These checks ask whether "
+    "the real differences between people are still there.",
     [
         ("planted", _planted),
         ("retest", _retest),

@@ -8,10 +8,27 @@ import pandas as pd
 from connharm.catalogue import METHODS, desc_label
 from connharm.design.disclosure import FEWEST_SUMMARISED, WITHHELD
 from connharm.report.plots.scatter import scatters, strips
+from connharm.report.sections.flagged_scans import flagged_matrices
 from connharm.report.sections.items import Chart, Format, Item, Section, listing
 from connharm.results.finished_run import Results
 from connharm.results.table import UNHARMONIZED
 from connharm.wording import fixed, listed, number, p_value, percent
+
+_PRESERVED = {
+    "preserved": "yes",
+    "fitted on": "yes: the fit used one group only",
+    "own controls": "yes: people are compared with themselves",
+}
+_MODEL_HEADINGS = {
+    "thin_edges": "Edges too rare to learn from",
+    "added": "Added after the fit",
+    "dropped_connections": "Connections set to zero",
+    "dropped_weight": "Weight set to zero",
+    "sets_level": "Edges that it detects least often",
+    "too_sparse": "Too sparse for the others to match",
+    "matched": "Extra connections dropped",
+    "gap": "Connections that it still lacks",
+}
 
 
 def _sites(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
@@ -74,10 +91,10 @@ def _confounding(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
         rows,
         "Is site confounded with biology?",
         "0% is a balanced design. Harmonization removes about this share of the effect of a "
-        "covariate that is not protected.",
+        "covariate that is not preserved.",
         {
             "column": "Covariate",
-            "protected": "Protected",
+            "protected": ("Preserved", lambda how: _PRESERVED.get(how, str(how))),
             "people": "People",
             "share_explained": ("Explained by site", percent),
             "p": ("p", p_value),
@@ -87,7 +104,7 @@ def _confounding(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
 
 def _excluded(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
     caption = "They are in no fit, no output and no figure."
-    headings = {"scan_id": "Scan", "kind": "For", "reason": "Reason"}
+    headings = {"scan_id": "Scan", "kind": "Left out for", "reason": "Reason"}
     columns = {name: heading for name, heading in headings.items() if name in rows}
     yield listing(results, "excluded", rows, "Scans that were left out", caption, columns)
 
@@ -125,7 +142,7 @@ def _weights(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
     rows = results.by_site(rows)
     points = rows.assign(lane=rows["site"], name=rows["scan_id"], flagged=rows["outlier"].notna())
     words, kind = results.words, results.kind
-    scope = "Both are taken inside the edge mask. " * results.has_mask
+    scope = "Both count only the edges that the mask keeps. " * results.has_mask
     if not results.fitted_kind.is_amount:
         scope += "No method changes which edges have a value. "
     yield Chart(
@@ -150,7 +167,8 @@ def _projection(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
     yield Chart(
         "projection",
         "Scans on their first two principal components",
-        f"Components of the standardised {results.words.evened}, found anew for each method. A "
+        f"The two directions in which the scans’ standardised {results.words.evened} differ most, "
+        "found anew for each method. A "
         "large mark is a site’s median. Hover over a point to name its scan.",
         "One cloud in which the sites mix. Site may still hide in later components.",
         partial(scatters, rows=points, sites=results.sites, labels=labels, centres=True),
@@ -166,18 +184,19 @@ def _outliers(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
             results,
             "scans",
             rows.sort_values("outlier_z", ascending=False),
-            "Outliers in the input",
-            "All are in the outputs, and all but the failed ones in the fit. Check their "
+            "Flagged scans",
+            "These lie far from the rest of their site. All are in the outputs, and all but the "
+            "failed ones in the fit. Check their "
             f"{results.words.origin}.",
             {
                 "scan_id": "Scan",
                 "site": "Site",
                 "failed": "Failed",
                 "outlier": ("Unusual in", results.words.trait),
-                "outlier_z": ("Robust z", partial(fixed, decimals=1)),
+                "outlier_z": ("How far (robust SDs)", partial(fixed, decimals=1)),
                 "total_weight": results.words.level,
                 "density": (results.words.coverage, percent),
-                "similarity": ("Similarity", fixed),
+                "similarity": ("Correlation with the typical scan", fixed),
             },
         )
 
@@ -195,7 +214,7 @@ def _levels(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
         "scans_with_empty_regions": "Scans with an empty region",
     }
     if rows["inflated_edges"].any():
-        columns["inflated_edges"] = "Inflated weights"
+        columns["inflated_edges"] = "Weights raised far out of range"
     caption = "Every value that a scan has is kept, and a missing one stays missing."
     yield listing(
         results, "siteweights", results.by_site(rows), "Each site’s weights", caption, columns
@@ -235,9 +254,9 @@ def _zeroed(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
             "site": "Site",
             "total_weight": "Mean total weight" if results.kind.is_amount else results.words.level,
             "density": ("Mean density", lambda share: f"{share:.1%}"),
-            "zeroed_share": ("Connections zeroed", percent),
-            "zeroed_weight_share": ("Weight zeroed", percent),
-            "inflated_edges": "Inflated weights",
+            "zeroed_share": ("Connections set to zero", percent),
+            "zeroed_weight_share": ("Weight set to zero", percent),
+            "inflated_edges": "Weights raised far out of range",
             "scans_with_empty_regions": "Scans with an empty region",
         },
     )
@@ -268,15 +287,23 @@ def _model(method: str, results: Results, rows: pd.DataFrame) -> Iterator[Item]:
     source, title = f"model{desc_label(method)}", f"What {method} learnt from each site"
     columns: dict[str, str | tuple[str, Format]] = {}
     for name, meaning in results.dictionaries[source].items():
-        heading = name.replace("_", " ").capitalize()
-        columns[name] = (heading, percent) if meaning.startswith("Share ") else heading
-    caption = "Hover over a heading for its meaning."
+        heading = _MODEL_HEADINGS.get(name, name.replace("_", " ").capitalize())
+        is_share = meaning.startswith("Share ") or name == "matched"
+        columns[name] = (heading, percent) if is_share else heading
+    caption = "On an edge that too few of a site’s people have, its typical effect is used."
+    if "sets_level" in rows:
+        caption += (
+            " Where one site detects an edge less often than the others, their weakest "
+            "connections there are set to zero to match it."
+        )
     folded = len(results.methods) > 2
     yield listing(results, source, results.by_site(rows), title, caption, columns, folded)
 
 
 def _scans_introduction(results: Results) -> str:
-    steps = ["the thresholds"] * results.has_thresholds + ["the mask"] * results.has_mask
+    steps = ["the thresholds"] * results.has_thresholds + [
+        "the mask, which keeps the most consistent edges"
+    ] * results.has_mask
     when = f"after {listed(steps)}" if steps else "as it was read"
     return f"Every scan as it was written. “Unharmonized” is the input {when}."
 
@@ -289,6 +316,7 @@ SCANS_SECTION = Section(
         ("scans", _weights),
         ("projection", _projection),
         ("scans", _outliers),
+        ("flaggedscans", flagged_matrices),
         ("steps", _steps),
         ("siteweights", _zeroed),
         ("siteweights", _levels),
@@ -308,9 +336,11 @@ SCANS_SECTION = Section(
 
 
 def _notes(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
-    columns = {"check": "Check", "kind": "Was", "text": "Why", "remedy": "To get more"}
+    columns = {"check": "Check", "kind": "What happened", "text": "Why", "remedy": "To get more"}
     rows = rows.fillna({"remedy": ""})
-    yield listing(results, "notes", rows, "Checks that were skipped or narrowed", "", columns)
+    yield listing(
+        results, "notes", rows, "Checks that were skipped, or made on part of the data", "", columns
+    )
 
 
 COVERAGE_SECTION = Section(

@@ -34,10 +34,15 @@ def _calibration(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
         results,
         "deviationsites",
         results.by_site(rows),
-        "Are the z scores calibrated?",
+        "Are as few controls unusual as should be?",
         "People who were in the fit are scored about as if they had been left out. If a site’s "
-        "controls are far from 5%, the norms do not suit it.",
-        {"site": "Site", "who": "Who", "people": "People", "norm_people": "Controls in the norms"}
+        "controls are far from 5%, its z scores cannot be trusted.",
+        {
+            "site": "Site",
+            "who": "Who",
+            "people": "People",
+            "norm_people": "Controls to compare with",
+        }
         | _SHARES,
     )
 

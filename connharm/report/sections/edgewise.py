@@ -11,16 +11,25 @@ import pandas as pd
 
 from connharm.report.plots.bars import bar_columns, forest_plot
 from connharm.report.plots.canvas import group_style
+from connharm.report.plots.labels import LONGEST_LABEL
 from connharm.report.plots.matrices import SHARED_CELLS, MatrixGrid, matrix_grids
 from connharm.report.plots.scatter import curves, scatters
-from connharm.report.sections.items import Chart, Item, Remark, Section, listing, pair_names
+from connharm.report.sections.items import (
+    Chart,
+    Item,
+    Remark,
+    Section,
+    listing,
+    pair_names,
+    region_names,
+)
 from connharm.results.finished_run import Results
 from connharm.stats import SIGNIFICANCE
 from connharm.wording import method_name, p_value, percent
 
 _MOST_PAIRS = 15
 _TESTS = {
-    "kruskal": ("kruskal_h", "Level", "Kruskal–Wallis H"),
+    "kruskal": ("kruskal_h", "Typical weight", "Kruskal–Wallis H"),
     "brown_forsythe": ("brown_forsythe_f", "Spread", "Brown–Forsythe F"),
 }
 
@@ -48,12 +57,15 @@ def _site_means(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
         level = results.words.level.lower()
         labels = (f"A: the edge’s {level}", "M: site minus the others")
         meaning, scatter = f"M is the site’s {level} minus the other sites’.", ""
-        scale, sides = f"Difference in {level}", "Red is higher at this site, and blue lower."
+        scale, sides = (
+            f"This site’s {level} minus the others’",
+            "Red is higher at this site, and blue lower.",
+        )
     else:
         labels = ("A: the edge’s mean weight (log₂)", "M: site over the others (log₂)")
         meaning = "An M of 1 is twice the other sites’ mean weight."
         scatter = " Weak edges, on the left, always scatter more." * results.kind.is_amount
-        scale = "log₂ of the ratio of mean weights"
+        scale = "This site’s mean weight over the others’ (log₂)"
         sides = "Red is stronger at this site, and blue weaker."
     # There may be millions of rows, and categories are much quicker to sort and name than text.
     rows = rows.astype({"method": "category", "site": "category"})
@@ -61,7 +73,7 @@ def _site_means(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
     unshown = _unshown(results, rows["m"].isna())
     yield Chart(
         "ma",
-        "MA plot of each site against the others",
+        "Each site against the others, edge by edge (MA plot)",
         f"One point per edge and site. {meaning}{unshown * (not results.kind.is_signed)}",
         f"A flat, narrow band on the dashed line.{scatter}",
         partial(scatters, rows=points, sites=results.sites, labels=labels, guide_slope=0),
@@ -92,7 +104,7 @@ def _by_site(results: Results, rows: pd.DataFrame, column: str, label: str) -> M
         row=cells["site"], column=cells["method"].map(method_name), value=cells[column]
     )
     return MatrixGrid(
-        cells, results.run["nodes"], label, True, marks_missing=marks_missing
+        cells, region_names(results), label, True, marks_missing=marks_missing
     ).widest()
 
 
@@ -101,14 +113,16 @@ def _edge_effects(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
     for test, (statistic, aspect, label) in _TESTS.items():
         cells = rows.assign(row="", column=rows["method"].map(method_name), value=rows[statistic])
         found = (cells[f"{test}_q"] < SIGNIFICANCE).groupby(cells["column"]).sum()
-        remarks = {method: f"e* = {count:,}" for method, count in found.items()}
-        grids.append(MatrixGrid(cells, results.run["nodes"], f"{aspect}: {label}", remarks=remarks))
+        remarks = {method: f"{count:,} differ" for method, count in found.items()}
+        grids.append(
+            MatrixGrid(cells, region_names(results), f"{aspect}: {label}", remarks=remarks)
+        )
     yield Chart(
         "edgeeffects",
-        "Site effect on each edge’s level and spread",
-        "Tests of site after regressing out the preserved covariates. e* counts the edges that "
-        f"pass a false discovery rate of 0.05. {SHARED_CELLS}",
-        "Pale matrices and an e* near 0. In-sample, that is easily had and proves little.",
+        "Site effect on each edge’s typical weight and spread",
+        "Tests of site, allowing for the preserved covariates. Below each matrix is the number of "
+        f"edges that differ between sites, at a false discovery rate of 0.05. {SHARED_CELLS}",
+        "Pale matrices, and few edges that differ. On the fitted scans, that proves little.",
         partial(matrix_grids, grids=grids),
     )
 
@@ -127,16 +141,17 @@ def _significant_edges(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
             "edges": "Edges tested",
             "significant_p": "p < 0.05",
             "share": ("Share", percent),
-            "significant_q": "q < 0.05",
+            "significant_q": "False discovery rate < 0.05",
         },
         folded=True,
     )
 
 
 def _covariance(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
-    bars = rows.assign(
-        lane=pair_names(rows), value=rows["relative"], starred=rows["p"] < SIGNIFICANCE
-    )
+    lanes = pair_names(rows)
+    if lanes.str.len().max() > LONGEST_LABEL:
+        lanes = rows["site_a"] + "\n– " + rows["site_b"]
+    bars = rows.assign(lane=lanes, value=rows["relative"], starred=rows["p"] < SIGNIFICANCE)
     gaps = (bars["relative"] - bars["relative_floor"]).groupby(bars["lane"]).max()
     chosen = (
         f" These are the {_MOST_PAIRS} pairs furthest above it." if len(gaps) > _MOST_PAIRS else ""
@@ -144,8 +159,9 @@ def _covariance(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
     yield Chart(
         "covariance",
         "Distance between the sites’ covariances of edges",
-        "The Frobenius distance, over the size of the pooled covariance. Small sites are far "
-        f"apart by chance alone, which the mark shows.{chosen} An asterisk marks p < 0.05.",
+        "Covariance is how edges vary together over people. A bar is the difference between two "
+        "sites in that (Frobenius distance), relative to its size in all sites. Small sites are "
+        f"far apart by chance alone, which the mark shows.{chosen} An asterisk marks p < 0.05.",
         "Bars that end at their mark.",
         partial(
             bar_columns,
@@ -162,7 +178,8 @@ def _box_m(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
         "boxm",
         rows,
         "Box’s M test of equal covariances",
-        "On the leading principal components. Heavy tails also make it significant.",
+        "A small p means that the sites’ covariances differ, or that there are many extreme "
+        "values. The test is made on the leading principal components.",
         {
             "method": "Method",
             "components": "Components",
@@ -178,7 +195,8 @@ def _box_m(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
 EDGES_SECTION = Section(
     "edges",
     "Edges",
-    "The edgewise checks of Shen et al. They show where the site effects lay, but for a model "
+    "An edge is the connection between two regions. These checks of each edge follow Shen et al. "
+    "They show where the site effects lay, but for a model "
     "fitted on these same scans they overstate how much was removed.",
     [
         ("sitemeans", _mean_matrices),
@@ -201,7 +219,8 @@ def _fits(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
     yield Chart(
         "distributions",
         "Distance of the edges from three distributions",
-        "The median and quartiles over edges, for the unharmonized non-zero weights.",
+        "How far each edge’s unharmonized non-zero weights are from the best fit of each "
+        "distribution: the median and quartiles over edges.",
         "A small distance for the distribution that your method assumes: normal for ComBat and "
         "CovBat, log-normal for their log variants, gamma for gamma-GLM.",
         partial(forest_plot, rows=quartiles.assign(method="", filled=True), label=_KS_DISTANCE),
@@ -224,7 +243,7 @@ def _rejected_edges(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
         for name, title in _DISTRIBUTION_NAMES.items()
     )
     remarks = {title: f"{percent(edges.mean())} rejected" for title, edges in rejected.items()}
-    grid = MatrixGrid(cells, results.run["nodes"], _KS_DISTANCE, remarks=remarks)
+    grid = MatrixGrid(cells, region_names(results), _KS_DISTANCE, remarks=remarks)
     yield Chart(
         "distributionedges",
         "Edges at which each distribution is rejected",
@@ -253,7 +272,10 @@ def _fits_by_consistency(results: Results, rows: pd.DataFrame) -> Iterator[Item]
         "The most consistent tenth of the edges is on the left.",
         "A low curve up to the consistency that you keep.",
         partial(
-            curves, rows=lines, styles=styles, labels=("Consistency level", "Mean KS distance")
+            curves,
+            rows=lines,
+            styles=styles,
+            labels=("Consistency: the share of edges that is kept", "Mean distance"),
         ),
     )
 

@@ -30,7 +30,7 @@ _LARGE_D = 0.5
 _VAE_SOURCES = {
     "unharmonized": "unharmonized",
     "recomputed": "from the harmonized matrices",
-    "predicted": "predicted by the heads",
+    "predicted": "predicted by the VAE",
 }
 _VAE_HEADS = {
     "sex_accuracy": "Sex: share right",
@@ -65,7 +65,7 @@ def _global_effects(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
     bars = rows.assign(lane=lane, value=value, starred=rows["p"] < SIGNIFICANCE)
     yield Chart(
         "grapheffects",
-        "Site effect on global measures",
+        "Site effect on whole-brain measures",
         "The effect of site given the preserved covariates, with one scan per person. An asterisk "
         "marks p < 0.05.",
         "Short bars (f below 0.1, d below 0.2) with no asterisk.",
@@ -96,7 +96,7 @@ def _nodal_effects(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
     )
     yield Chart(
         "nodeeffects",
-        "Site effect on nodal measures",
+        "Site effect on each region’s measures",
         "One point per region; hover to name it. The numbers count the crosses.",
         f"Points near 0, and about {SIGNIFICANCE * rows['node'].nunique():.0f} crosses per row, as "
         "chance gives.",
@@ -128,7 +128,7 @@ def _matched_sites(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
     }
     yield Chart(
         "matched",
-        "Two sites’ people, matched on age and sex",
+        "Graph measures of two sites’ people, matched on age and sex",
         f"Histograms of {first['pairs']:,.0f} pairs from {first['site_a']} and {first['site_b']}, "
         "the sites with the most matches. The number is |Cohen’s d|, and an asterisk marks "
         "p < 0.05 in a Mann–Whitney test.",
@@ -156,7 +156,7 @@ def _all_matched_sites(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
             ["pairs", "sites"], ascending=[False, True], kind="stable"
         ),
         "Every pair of sites that could be matched",
-        "The number of global measures that differ between their matched people.",
+        "The number of whole-brain measures that differ between their matched people.",
         {
             "sites": "Sites",
             "pairs": "Matched pairs",
@@ -179,7 +179,7 @@ def _graph_introduction(results: Results) -> str:
     if not results.fitted_kind.is_amount:
         return (
             f"{text} All but the mean weights also depend on which edges a scan has. No method "
-            "changes that for a property, so a site effect on density stays in them."
+            "changes that for weights such as FA, so a site effect on density stays in them."
         )
     return text
 
@@ -213,22 +213,27 @@ def _vae_matched(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
         "vae",
         "Difference between two sites’ matched people",
         f"{counted(first['pairs'], 'pair')} from {first['site_a']} and {first['site_b']}: the mean "
-        f"and range over {counted(rows['bootstraps'].max(), 'training run')}. The heads’ values "
-        "are predictions, and no property of any matrix that was written.",
+        f"and range over {counted(rows['bootstraps'].max(), 'training run')}. The predicted values "
+        "are the VAE’s own estimates, and are not measured on any matrix.",
         f"|d| below 0.2, or near the {fixed(first['abs_d_chance'])} that chance gives for this "
         "many pairs, together with a high agreement below.",
-        partial(forest_plot, rows=points, label="|Cohen’s d|", guide=first["abs_d_chance"]),
+        partial(
+            forest_plot,
+            rows=points,
+            label=f"|Cohen’s d| between {first['site_a']} and {first['site_b']}",
+            guide=first["abs_d_chance"],
+        ),
     )
     agreement = points[points["source"] != "unharmonized"].assign(low=np.nan, high=np.nan)
     yield Chart(
         "vaeagreement",
-        "What those values keep of people’s differences",
-        "Their correlation with the unharmonized values, within sites.",
+        "What the VAE keeps of people’s differences",
+        "Each measure’s correlation with its unharmonized values, within sites.",
         "Points near 1. Near 0, a small |d| was bought by losing the person.",
         partial(
             forest_plot,
             rows=agreement.assign(value=agreement["agreement"]),
-            label="Correlation",
+            label="Correlation with the unharmonized values",
             guide=1,
         ),
     )
@@ -255,10 +260,10 @@ def _vae_heads(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
         results,
         "vaeheads",
         rows,
-        "Does the latent code hold sex and age?",
-        "Only as far as its heads beat guessing the commoner sex or the mean age.",
+        "Does the VAE’s summary of a scan still hold sex and age?",
+        "Only as far as its predictions beat guessing the commoner sex or the mean age.",
         {
-            "figure": ("Head", _VAE_HEADS.__getitem__),
+            "figure": ("Prediction", _VAE_HEADS.__getitem__),
             "value": ("Mean over runs", fixed),
             "value_sd": ("SD", fixed),
             "baseline": ("Guessing", fixed),

@@ -1,5 +1,6 @@
 """What a section of the group report is made of: figures, tables and remarks."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,17 +11,22 @@ from connharm.graph import TITLES
 from connharm.report.plots.canvas import Canvas
 from connharm.results.finished_run import Results
 from connharm.results.table import EVERYONE, MATCHED
+from connharm.results.where import group_name
 from connharm.wording import MISSING, fixed, method_name, number
 
 _MOST_ROWS = 200
 _MOST_OPEN_ROWS = 16
+_LONG_WORD = re.compile(r"[^ -]{16}")
 
 Format = Callable[[Any], str]
 
 
 @dataclass(frozen=True)
 class Chart:
-    """A figure: the stem of its file's name, what it shows, and what good looks like, if any."""
+    """A figure: the stem of its file's name, what it shows, and what good looks like, if any.
+
+    Its saved copy gets the title, unless the drawing has a fuller one of its own.
+    """
 
     name: str
     title: str
@@ -28,14 +34,46 @@ class Chart:
     good: str
     draw: Callable[[Canvas], None]
     sample: str = ""
+    needs_title: bool = True
+    folded: bool = False
     kind = "chart"
 
 
 @dataclass(frozen=True)
+class ScanMatrix:
+    """What is wrong with a scan, its images by caption, and the ends of their colour scale."""
+
+    name: str
+    fault: str
+    images: Mapping[str, bytes]
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class ScanMatrices:
+    """Pictures of scans. Their names in any table, and the findings on ``topics``, lead here."""
+
+    title: str
+    caption: str
+    scans: Sequence[ScanMatrix]
+    regions: Sequence[str]
+    ramp: Sequence[tuple[int, int, int]]
+    topics: Sequence[str]
+    kind = "scans"
+
+    @property
+    def anchors(self) -> dict[str, str]:
+        return {scan.name: f"scan-{number}" for number, scan in enumerate(self.scans, 1)}
+
+
+@dataclass(frozen=True)
 class Column:
+    """Its ``look`` is number, long if print may have to break its words, or empty."""
+
     heading: str
     meaning: str
-    is_number: bool
+    look: str
 
 
 @dataclass(frozen=True)
@@ -69,7 +107,7 @@ class Attachment:
     kind = "attachment"
 
 
-Item = Chart | Listing | Remark | Attachment
+Item = Chart | Listing | Remark | Attachment | ScanMatrices
 Part = Callable[[Results, pd.DataFrame], Iterable[Item]]
 
 
@@ -112,7 +150,7 @@ class Section:
         usual = results.fitted_sample if self.in_sample else ""
         sample = rows["sample"].iloc[0] if "sample" in rows else usual
         for item in part(results, rows):
-            if isinstance(item, Remark | Attachment):
+            if isinstance(item, Remark | Attachment | ScanMatrices):
                 yield item
             else:
                 item = replace(item, sample=item.sample or sample)
@@ -141,8 +179,10 @@ def listing(
         values = rows[name].head(_MOST_ROWS)
         is_number = pd.api.types.is_any_real_numeric_dtype(values)
         heading, write = (look, _usual_format(values, is_number)) if isinstance(look, str) else look
-        described.append(Column(heading, meanings.get(name, ""), is_number))
         cells.append([MISSING if pd.isna(value) else write(value) for value in values])
+        is_long = _LONG_WORD.search(" ".join([heading, *cells[-1]]))
+        style = "number" if is_number else "long" if is_long else ""
+        described.append(Column(heading, meanings.get(name, ""), style))
     folded = folded or len(rows) > _MOST_OPEN_ROWS
     lines = list(zip(*cells, strict=True))
     return Listing(title, caption, described, lines, len(rows), source, folded)
@@ -164,6 +204,15 @@ def _usual_format(values: pd.Series, is_number: bool) -> Format:
 
 def measure_title(measure: str) -> str:
     return TITLES.get(measure, measure)
+
+
+def groups_compared(row: pd.Series) -> str:
+    """Which group is taken from which: ``patient minus control``."""
+    return " minus ".join(group_name(row["column"], row[name]) for name in ("case", "control"))
+
+
+def region_names(results: Results) -> list[str]:
+    return list(results.tables["nodes"]["node"])
 
 
 def pair_names(rows: pd.DataFrame) -> pd.Series:

@@ -11,6 +11,7 @@ from connharm.report.sections.items import (
     Item,
     Remark,
     Section,
+    groups_compared,
     interval,
     listing,
     measure_title,
@@ -48,7 +49,7 @@ def _differences(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
         "motion can pass for a difference between their brains.",
         {
             "between": "Between",
-            "level": "Level",
+            "level": "Site or group",
             "people": "People",
             "median": "Median motion",
             "share_explained": "Variance explained",
@@ -70,7 +71,7 @@ def _edges(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
             "people": "People",
             "median_rho": ("Median |ρ| of an edge", partial(fixed, decimals=3)),
             "median_rho_chance": ("By chance", partial(fixed, decimals=3)),
-            "significant_share": ("Edges with q < 0.05", percent),
+            "significant_share": ("Edges with a false discovery rate < 0.05", percent),
             "mean_weight_rho": ("ρ of the scan’s mean weight", fixed),
             "mean_weight_p": ("Its p", p_value),
         },
@@ -86,16 +87,16 @@ def _contrast(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
         results,
         "contrast",
         rows.assign(d=interval(rows, "d")).sort_values("q", kind="stable"),
-        f"{first['case']} minus {first['control']}, with motion in the model",
+        f"{groups_compared(first)}, with motion in the model",
         "Motion can make a difference, or hide one. Where moving is part of the condition, the "
         "adjusted one can be wrong too: report both.",
         {
             "measure": ("Measure", measure_title),
             "method": "Method",
             "d": "d (95% interval)",
-            "q": ("q", p_value),
+            "q": ("False discovery rate", p_value),
             "d_motion": ("d, given motion", fixed),
-            "q_motion": ("q, given motion", p_value),
+            "q_motion": ("The same, given motion", p_value),
         },
     )
 

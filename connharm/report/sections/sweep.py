@@ -13,12 +13,12 @@ from connharm.report.sections.items import (
     Item,
     Remark,
     Section,
+    groups_compared,
     interval,
     listing,
     measure_title,
 )
 from connharm.results.finished_run import Results
-from connharm.results.where import group_name
 from connharm.stats import SIGNIFICANCE
 from connharm.wording import counted, fixed, listed, p_value
 
@@ -117,13 +117,18 @@ def _questions(results: Results) -> list[_Question]:
     questions = []
     for _, own in whole.groupby(["table", "column", "term"], dropna=False, sort=False):
         first = own.iloc[0]
+        if (
+            first["term"] == "group:time"
+            and not results.has("trajectories")
+            and not own["found"].any()
+        ):
+            continue
         is_score, has_places = first["table"] == "clinical", first["term"] == "group"
         if is_score:
             heading, has_places = first["column"], True
             meaning = f"Spearman’s correlation with {heading}"
         else:
-            groups = (group_name(first["column"], first[name]) for name in ("case", "control"))
-            heading = "{} minus {}".format(*groups)
+            heading = groups_compared(first)
             meaning = f"{heading}, in standard deviations (d)"
             if not has_places:
                 over = first["term"].partition(":")[2]
@@ -180,6 +185,7 @@ def _sweep(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
             title=f"Effects at each consistency{among}, after {method}",
             meanings=[f"Panel {n}: {each.meaning}." for n, each in enumerate(drawn, start=1)],
         ),
+        needs_title=False,
     )
     tests = pd.concat(each.measures.assign(heading=each.heading) for each in questions)
     strongest = tests.groupby(["heading", "lane"])["p"].transform("min")
@@ -188,7 +194,7 @@ def _sweep(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
         results,
         "sweep",
         tests.sort_values(["strongest", "heading", "lane", "consistency"]),
-        "Every whole-brain test at each consistency, strongest first",
+        "The whole-brain tests at each consistency, strongest first",
         f"After {method}. The effect is d for groups, and Spearman’s correlation for a score.",
         {
             "heading": "Question",

@@ -81,18 +81,19 @@ def _changes(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
         "changes",
         rows.iloc[order],
         "Did those who changed scanner change as the others did?",
-        "The mean change from the first scan to the last. The departure allows for the time "
-        "between them and for the preserved terms, and should be near 0 after harmonization.",
+        "The mean change from the first scan to the last. The extra change is that of those who "
+        "changed scanner minus that of those who stayed, allowing for the time between the scans "
+        "and the preserved covariates. It should be near 0 after harmonization.",
         {
-            "sites": "Move",
+            "sites": "Change of site",
             "measure": "Measure",
             "method": "Method",
             "switched": "Changed scanner",
             "switched_change": "Their change",
             "stayed": "Stayed",
             "stayed_change": "Their change",
-            "departure": "Departure (95% interval)",
-            "q": ("q", p_value),
+            "departure": "Extra change (95% interval)",
+            "q": ("False discovery rate", p_value),
         },
     )
 

@@ -65,7 +65,7 @@ def _basis(answer: Answer) -> Iterator[str]:
         sizes = zip(answer.groups, (asked["cases"], asked["controls"]), strict=True)
         who += f" ({', '.join(f'{group}: {size:,.0f}' for group, size in sizes)})"
     among = "" if asked["subset"] == "all" else f" with {asked['subset']}"
-    blind = ", applied blind to each scan’s group" * answer.has_groups
+    blind = ", which was not told each scan’s group" * answer.has_groups
     yield (
         f"This rests on {who}{among}, harmonized with {asked['method']}{blind}. The tests "
         f"allow for {covariates_in_words(asked['covariates'])}."
@@ -108,6 +108,7 @@ def _charts(answer: Answer, name: str) -> Iterator[Chart]:
         "need not be in that very connection.",
         "",
         partial(connectogram, network=network),
+        needs_title=False,
     )
     if "x" in network.nodes:
         yield Chart(
@@ -118,6 +119,7 @@ def _charts(answer: Answer, name: str) -> Iterator[Chart]:
             "surrounds the regions, and is not the brain’s surface.",
             "",
             partial(brain_view, network=network),
+            needs_title=False,
         )
 
 
