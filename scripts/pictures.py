@@ -31,7 +31,7 @@ def photograph(file: Path, name: str) -> None:
     """The first screen of a page, or the whole of a figure."""
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 1200, "height": 900}, color_scheme="light")
+        page = browser.new_page(viewport={"width": 1200, "height": 884}, color_scheme="light")
         page.goto(file.resolve().as_uri())
         save((page.locator("svg") if file.suffix == ".svg" else page).screenshot(), name)
 
