@@ -210,8 +210,9 @@ def _matched_pairs(study: Study, pairs: list[Match]) -> Rows:
         )
     if len(pairs) < (possible := comb(len(study.sample.sites), 2)):
         text = (
-            f"{len(pairs)} of the {possible} pairs of sites are compared: those among the "
-            f"{MOST_MATCHED_SITES} largest sites that have {FEWEST_PAIRS} matches."
+            f"Matched people are compared for {len(pairs)} of the {possible} pairs of sites. Both "
+            f"must be among the {MOST_MATCHED_SITES} largest, and have {FEWEST_PAIRS} or more "
+            "pairs of people who match in age and sex."
         )
         results += note(f"{MATCHED} sites", "restricted", text)
     return results

@@ -177,8 +177,8 @@ def _check_in_sample(study: Study, graphs: Rows, full: bool) -> Rows:
         else:
             results += skipped("matched cohort", *NO_MATCHES)
     else:
-        text = "The fit across consistency levels and the matched cohort are not standard."
-        text = "The matched cohort is not standard." if people.kind.is_signed else text
+        text = "By default, the checks are not repeated on people matched in age and sex"
+        text += "." if people.kind.is_signed else ", nor the distributions by consistency level."
         results += skipped("full evaluation", text, "Use `level='full'`.")
     for cohort, sample in cohorts.items():
         tasks.append((partial(check_age, people=sample), {"cohort": cohort}))
@@ -208,9 +208,9 @@ def _tested_people(study: Study) -> tuple[Sample, Rows]:
     tested, place = study.tested_scans()
     everyone, people = sample[tested], sample[tested & first_places(place, budget.people)]
     if len(everyone) < sample.eligible.sum():
-        text = "Tests use one scan of each person, since repeated scans are not independent."
+        text = "Tests of site use one scan of each person, since repeats are not independent."
         if study.family_column:
-            text = "Tests use one scan of each family, since relatives are not independent."
+            text = "Tests of site use one scan of each family, since relatives are not independent."
         results += note("tests", "restricted", text)
     small = [site for site, rows in people.occupied() if len(rows) < FEWEST_PEOPLE]
     if small and people.comparable().any():

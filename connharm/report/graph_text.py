@@ -67,7 +67,7 @@ def _unsigned(results: Results, names: set[str]) -> Iterator[str]:
         "its weights to the two, divided by their distance through its neighbours alone, for which "
         "each edge’s length was replaced by its cube root."
     )
-    yield _modules(results, "their Newman’s Q")
+    yield _modules(results, "Newman’s Q of those modules")
     yield _PARTICIPATION
     yield "A node with too few edges for a measure had 0, and counted in the mean over nodes."
     yield "Assortativity was the Pearson correlation between the strengths at an edge’s two ends."
@@ -102,7 +102,7 @@ def _signed(results: Results, book: Bibliography) -> Iterator[str]:
     )
     yield "A node’s strength was the sum of its weights."
     yield _CLUSTERING
-    yield _modules(results, "their Q*")
+    yield _modules(results, "the signed Q* of those modules")
     yield _PARTICIPATION
     yield f"Paths followed the positive weights, with their inverses as lengths. {_PATHS}"
     yield _BETWEENNESS

@@ -41,6 +41,8 @@ def _tests(results: Results, answers: list[Answer], book: Bibliography) -> Itera
     regions = f", and each region’s {listed(measures, 99)}, were" if measures else " was"
     among = "" if first["subset"] == "all" else f" in {condition_in_words(first['subset'])}"
     yield f"Each edge{regions} tested for {listed(terms, 99)}{among}."
+    if results.has("trajectories") and any(answer.has_groups for answer in answers):
+        yield "The groups were compared in each person’s first scan."
     yield (
         "For these tests, the fitted harmonization was applied with any preserved variable that "
         "they do not adjust for, such as the group, set to one value for all scans."

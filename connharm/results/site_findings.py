@@ -172,8 +172,9 @@ def _empty_regions(tables: Frames, words: Vocabulary) -> Iterator[Finding]:
     regions, sites, worst = empty["node"].unique(), empty["site"].unique(), empty.iloc[0]
     text = (
         f"Some scans at site{'s' * (len(sites) > 1)} {listed(map(repr, sites))} have no "
-        f"{words.lacked} in {counted(len(regions), 'region')} ({quoted(regions, most=5)}). The "
-        f"worst is {worst['node']!r}, in {percent(worst['share'])} of the scans at "
+        f"{words.lacked} in a region. In all, that concerns {counted(len(regions), 'region')} "
+        f"({quoted(regions, most=5)}). "
+        f"The worst is {worst['node']!r}, in {percent(worst['share'])} of the scans at "
         f"{worst['site']!r}. No method fills that in: check the field of view and the parcellation."
     )
     is_often = worst["share"] >= criteria.OFTEN_EMPTY

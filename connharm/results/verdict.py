@@ -21,7 +21,7 @@ _GOOD, _MIXED, _BAD, _NEUTRAL = "good", "mixed", "bad", "neutral"
 # The evidence on each figure: its value afterwards, then the floor or the value before.
 _LEFT = {
     "site_auc": "A classifier recognises the site with an AUC of {} (chance: {}).",
-    "held_auc": "Trained on other new people, it reaches {} (chance: {}).",
+    "held_auc": "Trained on people outside the fit, it reaches {} (chance: {}).",
     "edge_eta2": "Site explains {} of an edge’s variance (chance: {}).",
     "graph_f": "Graph measures differ by Cohen’s f = {} (chance: {}).",
 }

@@ -83,7 +83,7 @@ def test_only_the_weakest_detections_are_dropped_and_the_summary_counts_them():
     assert rows["dropped_connections"].tolist() == pytest.approx([(thinned == 0).mean(), 0])
     assert rows["dropped_weight"][0] == pytest.approx(dense[thinned == 0].sum() / dense.sum())
     assert rows["sets_level"].tolist() == [0, EDGES]
-    assert "Site 'B' was most often the one to match" in model.findings()[0]
+    assert "Site 'B' had the fewest detections on" in model.findings()[0]
 
 
 def test_the_reference_site_sets_the_level_and_a_sparser_site_keeps_its_gap():

@@ -229,7 +229,7 @@ def _on_dropping(rows: pd.DataFrame) -> list[str]:
     sparsest = rows.loc[rows.sets_level.idxmax()]
     return [
         "To match how often the sites detect each edge, hurdle set weak connections to zero. Site "
-        f"{sparsest.site!r} was most often the one to match: on {sparsest.sets_level:,} of the "
+        f"{sparsest.site!r} had the fewest detections on {sparsest.sets_level:,} of the "
         f"{rows.sets_level.sum():,} edges where the sites differ."
     ]
 

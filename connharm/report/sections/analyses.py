@@ -82,7 +82,7 @@ def _errors_in_words(rows: pd.DataFrame) -> Iterator[str]:
     for row in rows.itertuples():
         if row.method == UNHARMONIZED:
             yield (
-                f"At the other sites, the mean absolute error is {fixed(row.mae)} without "
+                f"At the other sites, the mean absolute error is {fixed(row.mae)} years without "
                 f"harmonization. Guessing the training mean gives {fixed(row.mean_mae)}, and "
                 f"guessing each site’s own mean {fixed(row.site_mean_mae)}."
             )

@@ -26,7 +26,7 @@ _MODEL_HEADINGS = {
     "dropped_weight": "Weight set to zero",
     "sets_level": "Edges that it detects least often",
     "too_sparse": "Too sparse for the others to match",
-    "matched": "Extra connections dropped",
+    "matched": "Share of its surplus over other sites that was dropped",
     "gap": "Connections that it still lacks",
 }
 

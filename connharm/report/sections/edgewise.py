@@ -235,7 +235,8 @@ def _rejected_edges(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
     }
     if not any(edges.any() for edges in rejected.values()):
         yield Remark(
-            f"At {site}, the largest site, no edge rejects any of the three distributions."
+            f"At {site}, the largest site, no edge clearly departs from any of the three "
+            "distributions, at a false discovery rate of 0.05. The test misses many departures."
         )
         return
     cells = pd.concat(
@@ -286,7 +287,9 @@ def _fits_by_site(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
         "distributions",
         results.by_site(rows),
         "The fits at each site",
-        "The paired t-test treats edges as independent, so its p is too small.",
+        "Rejected is the share of edges that clearly depart from the distribution. The last column "
+        "compares its distances with gamma’s by a paired t-test, which treats edges as "
+        "independent, so its p is too small.",
         {
             "site": "Site",
             "distribution": ("Distribution", _DISTRIBUTION_NAMES.__getitem__),

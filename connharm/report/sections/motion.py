@@ -45,8 +45,9 @@ def _differences(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
             p=rows["p"].map(p_value).where(first, ""),
         ),
         "Who moved more?",
-        "The tests are on ranks, and groups are compared within sites. Where the groups differ, "
-        "motion can pass for a difference between their brains.",
+        "The last two columns compare all sites, or all groups, and stand in the first of their "
+        "rows. The tests are on ranks, and groups are compared within sites. Where the groups "
+        "differ, motion can pass for a difference between their brains.",
         {
             "between": "Between",
             "level": "Site or group",
@@ -96,7 +97,7 @@ def _contrast(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
             "d": "d (95% interval)",
             "q": ("False discovery rate", p_value),
             "d_motion": ("d, given motion", fixed),
-            "q_motion": ("The same, given motion", p_value),
+            "q_motion": ("False discovery rate, given motion", p_value),
         },
     )
 

@@ -179,7 +179,8 @@ HELD_OUT_SECTION = Section(
     "Nearly every method passes a test on the scans that it was fitted on, so these are the "
     "numbers to trust. They are held-out: each method is fitted on half of each site’s people, and "
     "tested on the other half. The noise floor is what the same test gives when the site labels "
-    "are shuffled: chance, plus any difference between sites that the method itself creates.",
+    "are shuffled: chance, plus any difference between sites that the method itself creates. "
+    "Where nothing was fitted, as in the unharmonized data, an AUC’s floor is simply 0.5.",
     [
         ("heldoutsites", _site_detection),
         ("heldoutgraph", _graph_effects),

@@ -81,9 +81,10 @@ def _changes(results: Results, rows: pd.DataFrame) -> Iterator[Item]:
         "changes",
         rows.iloc[order],
         "Did those who changed scanner change as the others did?",
-        "The mean change from the first scan to the last. The extra change is that of those who "
-        "changed scanner minus that of those who stayed, allowing for the time between the scans "
-        "and the preserved covariates. It should be near 0 after harmonization.",
+        "The mean change from the first scan to the last. The extra change is what those who "
+        "changed scanner show on top of the change in those who stayed, allowing for the time "
+        "between the scans and the preserved covariates. Percentages multiply: −50% on top of −10% "
+        "is −55%. The extra change should be near 0 after harmonization.",
         {
             "sites": "Change of site",
             "measure": "Measure",

@@ -65,7 +65,7 @@ def _basis(answer: Answer) -> Iterator[str]:
         sizes = zip(answer.groups, (asked["cases"], asked["controls"]), strict=True)
         who += f" ({', '.join(f'{group}: {size:,.0f}' for group, size in sizes)})"
     among = "" if asked["subset"] == "all" else f" with {asked['subset']}"
-    blind = ", which was not told each scan’s group" * answer.has_groups
+    blind = ", applied here without each scan’s group" * answer.has_groups
     yield (
         f"This rests on {who}{among}, harmonized with {asked['method']}{blind}. The tests "
         f"allow for {covariates_in_words(asked['covariates'])}."
@@ -160,10 +160,11 @@ def _listings(answer: Answer, overview: pd.DataFrame) -> Iterator[Listing]:
             "Connections",
             f"{effect} {_CORRECTED.format('connections')} The false discovery rate is milder: of "
             "those below 0.05, about one in twenty is a false finding. The largest of many "
-            "effects tend to be overstated.",
+            "effects tend to be overstated. The last column also counts the evidence of linked "
+            "connections: below 0.05, the connection lies in a subnetwork.",
             {"node_a": "Between", "node_b": "And", "status": "Found"}
             | tests
-            | {"p_network": ("p of its subnetwork", p_value)},
+            | {"p_network": ("Corrected p, with its neighbours", p_value)},
         )
     if len(networks := answer.rows("wherenetworks")):
         yield listing(
@@ -172,7 +173,9 @@ def _listings(answer: Answer, overview: pd.DataFrame) -> Iterator[Listing]:
             networks.assign(direction=networks["direction"].map(answer.meaning)),
             f"Subnetworks: {answer.subject}",
             "A subnetwork is a set of linked connections that lean the same way. Together they "
-            "can show an effect that is too weak to show in any one of them.",
+            "can show an effect that is too weak to show in any one of them. Only those that pass "
+            "the test are counted, so one can stand alone on the evidence of weaker neighbours. "
+            "The corrected p is that of the clearest.",
             {
                 "network": "Number",
                 "direction": "Direction",
