@@ -87,6 +87,9 @@ def check_amounts(edges: EdgeArray) -> Iterator[Failure]:
     """Fail if what is taken for streamline counts looks like FA."""
     some = np.asarray(edges[sampled(np.arange(len(edges)))])
     present = some[some > 0]
+    # A whole table of features has no mask and no weak connections to lose.
+    if present.size == some.size and not is_triangle(edges.shape[1]):
+        return
     if not len(present) or (largest := present.max()) >= 1:
         return
     if (usual := np.quantile(present, 0.05)) > LEAST_USUAL_FRACTION:

@@ -162,7 +162,8 @@ def _exclusions(results: Results) -> Iterator[str]:
     if count := len(results.records("unscanned")):
         yield f"There was no connectome for {counted(count, 'further person', 'further people')}."
     if failed := results.failed_scans:
-        use = "" if results.settings["model"] else " left out of the edge mask and the fit, but"
+        fit = "" if results.settings["model"] else "the edge mask, the fit and "
+        use = f" left out of {fit}any test of groups, scores or brain age, but"
         yield (
             f"Scans far from the rest of their site in weight, connections or pattern "
             f"({len(failed):,}) were taken for failures. They were{use} harmonized like the others."

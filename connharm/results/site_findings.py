@@ -132,8 +132,8 @@ def _failed_scans(tables: Frames) -> Iterator[Finding]:
     if failed := scans["scan_id"][scans["failed"]].tolist():
         text = (
             f"{counted(len(failed), 'scan looks', 'scans look')} like a failure: "
-            f"{listed(failed, len(failed))}. Nothing was learnt from them. They were harmonized, "
-            f"which does not repair them, and are in every analysis. To leave them out, add "
+            f"{listed(failed, len(failed))}. They are in no fit and no test of groups or scores. "
+            f"They were harmonized, which does not repair them. To leave them out, add "
             f"`exclude={failed}`"
         )
         yield Finding(WARNING, "failed scans", text, scans=len(failed))

@@ -97,11 +97,11 @@ def _publish(changes: Changes, loaded: Loaded, models: Models, started: float) -
 
 def _check_analyses(loaded: Loaded, model: Harmonizer) -> None:
     """Stop now if an analysis could not run later."""
-    options, scans = loaded.plan.options, loaded.cohort.scans
+    options, scans = loaded.plan.options, loaded.cohort.without_failed().scans
     family = options.family_column
     check_families(scans, family, model.site_column)
     if options.deviations:
-        model.norms_design_of(scans)
+        model.norms_design_of(loaded.cohort.scans)
     if options.brain_age is not None:
         from connharm.analyses.brain_age import check_brain_age
 
@@ -153,7 +153,7 @@ def _evaluate(loaded: Loaded, models: Mapping[str, Harmonizer]) -> dict[str, Tab
         from connharm.analyses.brain_age import brain_age
 
         logger.info("Predicting age")
-        tables |= brain_age(cohort, models, site=options.brain_age, **shared)
+        tables |= brain_age(cohort.without_failed(), models, site=options.brain_age, **shared)
     if on_measures:
         tables |= _groups_and_scores(loaded, models, tables["graphscans"].rows)
     if options.sweep:
@@ -169,7 +169,8 @@ def _groups_and_scores(
     """The tables of --contrast and --clinical."""
     from connharm.analyses.edges.tables import questions_of, where
 
-    options, cohort = loaded.plan.options, loaded.cohort
+    # One scan in other units, or with a third of its connections, can make or hide a difference.
+    options, cohort = loaded.plan.options, loaded.cohort.without_failed()
     measures, tables = dict(iter(graph_scans.groupby("method"))), dict[str, Table]()
     if options.contrast is not None:
         from connharm.analyses.contrast import contrast

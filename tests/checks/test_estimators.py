@@ -217,5 +217,7 @@ def test_fa_is_not_harmonized_as_if_it_were_counts():
         fitted(fa)
     fitted(fa, kind="property")
     fitted(fa, accept=["kind"])
+    table = np.random.default_rng(0).uniform(0.3, 0.6, (len(fa.scans), 20))
+    connharm.ComBat().fit(table, covariates=fa.scans.drop(columns="group"))
     for divisor in (COHORT.edges.sum(axis=1, keepdims=True), 1.01 * COHORT.edges.max()):
         fitted(replace(COHORT, edges=COHORT.edges / divisor))

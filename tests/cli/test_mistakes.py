@@ -261,6 +261,19 @@ def test_failed_scans_change_no_other_and_are_written_and_named(tmp_path, out):
     assert CHECKS["failed-scans"] in methods_text(tmp_path / "with")
 
 
+def test_a_failed_scan_has_no_say_in_a_contrast(tmp_path, out):
+    cohort = changed(small_cohort((16, 14), patient_share=0.5), [3], lambda weights: 20 * weights)
+    study = study_of(cohort, tmp_path)
+    options = ("group", *QUICK, "--contrast", "group=patient,control", "--permutations", "100")
+    run(study, out, *options)
+    run(study, tmp_path / "without", *options, "--exclude", cohort.scans["scan_id"][3])
+    for name in ("contrast", "whereedges"):
+        found, expected = (read_table(folder, name) for folder in (out, tmp_path / "without"))
+        # The search for modules is seeded by the scan's place.
+        rows = ~found.get("measure", found["method"]).str.contains("modul|participation")
+        np.testing.assert_allclose(found["d"][rows], expected["d"][rows], rtol=1e-4)
+
+
 @pytest.mark.parametrize("failure", ["thinned", "20 times too large"])
 def test_a_failed_scan_is_harmonized_by_a_job_of_its_own(failure, models, tmp_path, out):
     study = unlabelled(changed(COHORT, [-1], mistakes.FAILURES[failure]).select([-1]), tmp_path)

@@ -207,7 +207,7 @@ def test_refuses_bad_arrays_by_name(method):
         model.transform(cohort.edges[1:], covariates=cohort.scans)
     with pytest.raises(ModelError, match="same atlas"):
         model.transform(cohort.edges[:, :55], covariates=cohort.scans)
-    with pytest.raises(UsageError, match="no column 'site'"):
+    with pytest.raises(UsageError, match="No covariates were given"):
         model.transform(cohort.edges)
 
 
