@@ -62,7 +62,10 @@ def confounded_visits(design: Design, times: FollowUp) -> list[int]:
             _shown(is_later, known, within)
             for known in (np.empty((len(design), 0)), _site_columns(design))
         )
-        if shown < min((ENOUGH_STAYED - 2) / 2, LEAST_STAYED * seen) and seen > RANK_TOLERANCE:
+        # One or two people who came back decide nothing.
+        if seen >= _enough(within) and shown < min(
+            _enough(within, ENOUGH_STAYED - 1), LEAST_STAYED * seen
+        ):
             confounded.append(int(visit))
     return confounded
 
@@ -150,9 +153,9 @@ def _shown(column: np.ndarray, known: np.ndarray, design: Design) -> float:
     return float(((column - known @ np.linalg.lstsq(known, column, rcond=1e-10)[0]) ** 2).sum())
 
 
-def _enough(design: Design) -> float:
-    """Just under what `FEWEST_PEOPLE` show who change by 1: each a half, against themselves."""
-    return (FEWEST_PEOPLE - 0.5) * (0.5 if design.absorbs_people else 1)
+def _enough(design: Design, people: int = FEWEST_PEOPLE) -> float:
+    """Just under what so many show who change by 1: each a half, against themselves."""
+    return (people - 0.5) * (0.5 if design.absorbs_people else 1)
 
 
 def _spans(values: np.ndarray, groups: np.ndarray) -> np.ndarray:

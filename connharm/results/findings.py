@@ -163,6 +163,8 @@ def _effects_off(method: str, planted: list[Mapping[str, Any]]) -> str:
 def _what_remains(outcome: Outcome, tables: Frames) -> Iterator[str]:
     is_clear = outcome.recognisable or any(map(outcome.is_beyond_noise, outcome.left))
     yield f"A site effect {'remains' if is_clear else 'may remain'} after {outcome.method}."
+    if not is_clear:
+        yield "The sites differ in held-out people, but the fit’s own noise could explain that."
     if outcome.left:
         yield _before_and_after(outcome, outcome.left)
     if outcome.recognisable:

@@ -118,7 +118,7 @@ def _what_there_was(outcome: Outcome) -> Iterator[str]:
     phrases = {
         "site_auc": f"A classifier recognised {whose} site with an AUC of {{}} (chance: 0.50).",
         "edge_eta2": "Site explained {} of an edge’s variance.",
-        "graph_f": "Graph measures differed by Cohen’s f = {} (0.4 is large).",
+        "graph_f": "Graph measures differed by Cohen’s f = {} (large: 0.4 over the noise floor).",
     }
     yield from (phrases[name].format(before[name]) for name in outcome.margins if name in phrases)
     if outcome.had_nothing_to_remove:
@@ -185,6 +185,9 @@ def _biology(results: Results, outcome: Outcome) -> Answer:
     elif lower := outcome.biology_lower:
         answer = "Mostly", _MIXED
         evidence.append(f"Noticeably lower: {listed(map(_in_sentence, lower))}.")
+        evidence.append(
+            "Every fit adds some noise: check your result on the unharmonized data too."
+        )
     elif _may_have_done_harm(results, outcome.method):
         answer = "Yes, but see the warnings", _MIXED
     elif checks == ["order_kept"] and not outcome.planted:

@@ -80,6 +80,9 @@ asyncio.run(serve())
 def test_a_scheduler_without_workers_is_named_and_so_is_its_death(caplog, monkeypatch):
     import dask
 
+    # Its defaults must load first, or restoring the setting below takes them all away.
+    import distributed  # noqa: F401
+
     monkeypatch.setattr(cluster, "SECONDS_BETWEEN_LOOKS", 0.1)
     command = [sys.executable, "-c", SCHEDULER]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as scheduler:

@@ -269,9 +269,8 @@ def test_a_failed_scan_has_no_say_in_a_contrast(tmp_path, out):
     run(study, tmp_path / "without", *options, "--exclude", cohort.scans["scan_id"][3])
     for name in ("contrast", "whereedges"):
         found, expected = (read_table(folder, name) for folder in (out, tmp_path / "without"))
-        # The search for modules is seeded by the scan's place.
-        rows = ~found.get("measure", found["method"]).str.contains("modul|participation")
-        np.testing.assert_allclose(found["d"][rows], expected["d"][rows], rtol=1e-4)
+        sizes = (table["d"].replace("n/a", "nan").astype(float) for table in (found, expected))
+        np.testing.assert_allclose(*sizes, rtol=1e-4)
 
 
 @pytest.mark.parametrize("failure", ["thinned", "20 times too large"])
