@@ -305,6 +305,8 @@ def with_shuffled_sites(sample: Sample, random: np.random.Generator) -> Sample:
     traveller's sites swap among their own visits. Families move as people do, so with relatives
     it is their numbers that the sites keep.
     """
+    if sample.unit is not None and sample.travels.any():
+        return _with_swapped_courses(sample, random)
     people, sample = sample, sample.by_family
     firsts = np.unique(sample.person_at_site, return_index=True)[1]
     eligible = np.bincount(sample.person_at_site, sample.eligible) > 0
@@ -313,6 +315,22 @@ def with_shuffled_sites(sample: Sample, random: np.random.Generator) -> Sample:
     dealt = np.lexsort([random.random(len(firsts)), group])
     sites[np.argsort(group, kind="stable")] = sample.site[firsts][dealt]
     return replace(people, site=sites[sample.person_at_site])
+
+
+def _with_swapped_courses(sample: Sample, random: np.random.Generator) -> Sample:
+    """Give each person the sites, visit by visit, of another who came as often.
+
+    Swapping within people would leave a new scanner's name to those who moved to it, and so leave
+    half of its true effect in the floor.
+    """
+    visits = np.column_stack([sample.person, sample.time, sample.site])
+    visits, visit = np.unique(visits, axis=0, return_inverse=True)
+    person, sites = visits[:, 0].astype(int), visits[:, 2].astype(sample.site.dtype)
+    counts = np.bincount(person)
+    group = (2 * counts + (np.bincount(sample.person, sample.eligible) > 0))[person]
+    dealt = np.lexsort([random.random(len(counts))[person], group])
+    sites[np.argsort(group, kind="stable")] = sites[dealt]
+    return replace(sample, site=sites[visit])
 
 
 def matches(people: Sample) -> list[Match]:

@@ -73,6 +73,15 @@ def test_a_shuffle_moves_people_and_keeps_the_design():
         assert (shuffled[rows].people_per_site == sample[rows].people_per_site).all()
 
 
+def test_a_shuffle_gives_a_new_scanner_to_people_who_never_moved_to_it():
+    cohort = simulated(120, 8, repeat_share=1, session_years=2, upgrade_share=0.5)
+    sample = study_of(cohort).sample
+    shuffled = with_shuffled_sites(sample, np.random.default_rng(0))
+    assert pd.crosstab(shuffled.site, sample.time).equals(pd.crosstab(sample.site, sample.time))
+    assert shuffled.travels.sum() == sample.travels.sum()
+    assert sample.travels[shuffled.travels].mean() == pytest.approx(sample.travels.mean(), abs=0.2)
+
+
 def test_tests_get_one_scan_of_each_person_and_travellers_are_shared_out():
     sample = study_of(simulated(12, 8, travellers=12, repeat_share=0.5)).sample
     chosen = sample[sample.one_scan_each(sample.eligible)]

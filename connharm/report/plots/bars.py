@@ -22,7 +22,7 @@ from connharm.report.plots.canvas import (
 from connharm.report.plots.scales import Scale, boxes, label_room, lanes, remark, tick_count
 from connharm.wording import fixed
 
-NOISE_FLOOR = "noise floor (what chance gives)"
+NOISE_FLOOR = "noise floor (with no true sites)"
 _MARK: Style = {"color": INK, "marker": "|", "markersize": 11, "markeredgewidth": 1.6}
 _SECOND_MARK: Style = {"color": INK, "marker": "D", "markersize": 4, "markerfacecolor": "white"}
 # A value's label is about this wide, in inches.
