@@ -102,9 +102,9 @@ def check_time(design: Design, times: FollowUp | None) -> Iterator[Failure]:
             "People were scanned again, some on another scanner, and no column tells their visits "
             "apart, so any change between the visits may be removed. Give each scan its session_id."
         )
-    if times is None or not (visits := confounded_visits(design, times)):
+    if times is None:
         return
-    if times.is_longitudinal:
+    if times.is_longitudinal and (visits := confounded_visits(design, times)):
         yield Failure(
             "time",
             f"Everyone, or all but a few, changed scanner at visit {visits[0] + 1} (by "

@@ -55,17 +55,13 @@ def time_matters(design: Design, times: FollowUp) -> bool:
 def confounded_visits(design: Design, times: FollowUp) -> list[int]:
     """The visits at which the change of scanner leaves next to nobody to show that of time."""
     confounded, within = [], replace(design, absorbs_people=True)
+    sites, needed = _site_columns(design), _enough(within, ENOUGH_STAYED - 1)
     for visit in np.unique(times.visit)[1:]:
         is_later = (times.visit >= visit) * 1.0
         # Newcomers on the new scanner do not help: people differ far more than they change.
-        seen, shown = (
-            _shown(is_later, known, within)
-            for known in (np.empty((len(design), 0)), _site_columns(design))
-        )
+        seen, shown = _shown(is_later, sites[:, :0], within), _shown(is_later, sites, within)
         # One or two people who came back decide nothing.
-        if seen >= _enough(within) and shown < min(
-            _enough(within, ENOUGH_STAYED - 1), LEAST_STAYED * seen
-        ):
+        if seen >= _enough(within) and shown < min(needed, LEAST_STAYED * seen):
             confounded.append(int(visit))
     return confounded
 

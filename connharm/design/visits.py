@@ -136,13 +136,12 @@ def _since_baseline(clock: _Clock, person: np.ndarray, sessions: np.ndarray | No
     time = values if clock.counts_from_baseline else values - _least(values, person)
     if sessions is None:
         return np.nan_to_num(time)
-    is_first = _rank_within(sessions, person) == 0
     if not clock.counts_from_baseline:
         # A person's times count from their earliest known value, which may itself be a follow-up.
         usual = pd.Series(time).groupby(sessions).transform("median").to_numpy()
         time = time + np.nan_to_num(_least(np.where(time == 0, usual, np.nan), person))
     usual = pd.Series(time).groupby(sessions).transform("median").to_numpy()
-    time = np.where(np.isnan(time), np.where(is_first & (sessions == 0), 0, usual), time)
+    time = np.where(np.isnan(time), np.where(sessions == 0, 0, usual), time)
     return np.nan_to_num(time)
 
 

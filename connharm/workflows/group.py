@@ -97,7 +97,9 @@ def _publish(changes: Changes, loaded: Loaded, models: Models, started: float) -
 
 def _check_analyses(loaded: Loaded, model: Harmonizer) -> None:
     """Stop now if an analysis could not run later."""
-    options, scans = loaded.plan.options, loaded.cohort.without_failed().scans
+    options, scans = loaded.plan.options, loaded.cohort.scans
+    if (failed := loaded.cohort.failed) is not None:
+        scans = scans[~failed].reset_index(drop=True)
     family = options.family_column
     check_families(scans, family, model.site_column)
     if options.deviations:

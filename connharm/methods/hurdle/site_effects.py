@@ -130,11 +130,11 @@ def estimate_site_effects(
         "people": people.sum(),
     }
     kept = shrinkage.shrink_shares(shares, pool, patterns, pooled, noise)
-    errors = scale.error * np.sqrt(noise.variances)
     if isinstance(scale, MixedFit):
-        errors = np.sqrt(from_pool(np.diag(scale.noise[:, 0]), people)) + LEAST_SPREAD * np.sqrt(
-            variances
-        )
+        errors = np.sqrt(from_pool(np.diag(scale.noise[:, 0]), people))
+        errors += LEAST_SPREAD * np.sqrt(variances)
+    else:
+        errors = scale.error * np.sqrt(variances)
     gaps = scale.intercepts[:, 0] - model["scale_centre"]
     for own in functions:
         own[:] = mended(own[:-1])
